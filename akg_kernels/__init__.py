@@ -1,0 +1,11 @@
+"""Kernels in MindSpore's hybrid DSL, which AKG compiles. Nothing here imports ms_ops.
+
+A hybrid kernel can take neither a number as an argument nor tensors of varying rank, and a
+reshape around it copies. So each function here writes the kernel for one call's shapes, and
+returns its DSL source: a function named ``kernel``.
+"""
+
+from .relu import mask
+from .windows import fold, fold_blocks, unfold
+
+__all__ = ["fold", "fold_blocks", "mask", "unfold"]

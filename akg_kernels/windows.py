@@ -1,0 +1,58 @@
+"""Sliding windows of a signal of shape (*outer, length, *inner), and their adjoint."""
+
+from __future__ import annotations
+
+from .source import Shape, at, axes, function, loops
+
+# Up to this many overlapping windows, a statement for each is faster than a loop over them.
+_MOST_UNROLLED = 3
+
+
+def _windows(length: int, size: int, step: int) -> int:
+    return (length - size) // step + 1
+
+
+def unfold(outer: Shape, length: int, inner: Shape, size: int, step: int) -> str:
+    """Copies the windows."""
+    o, i = axes("o", outer), axes("i", inner)
+    extents = {**o, "w": _windows(length, size, step), **i, "j": size}
+    copy = f"{at('out', *extents)} = {at('x', *o, f'w * {step} + j', *i)}"
+    return function(["x"], tuple(extents.values()), loops(extents, copy))
+
+
+def fold(outer: Shape, length: int, size: int, step: int, dtype: str) -> str:
+    """Adds windows back along the last axis."""
+    o = axes("o", outer)
+    target = at("out", *o, f"w * {step} + j")
+    clear = loops({"p": length}, f"{at('out', *o, 'p')} = {dtype}(0)")
+    add = loops(
+        {"w": _windows(length, size, step), "j": size},
+        f"{target} = {target} + {at('grad', *o, 'w', 'j')}",
+    )
+    return function(["grad"], (*outer, length), loops(o, clear, add))
+
+
+def fold_blocks(outer: Shape, length: int, inner: Shape, size: int, step: int, dtype: str) -> str:
+    """Adds windows back along an earlier axis, into (*outer, blocks, step, *inner).
+
+    Cutting the signal into blocks of ``step`` keeps every index a plain sum. With the index
+    ``w * step + j`` and inner axes, AKG compiles for most of a minute.
+    """
+    o, i = axes("o", outer), axes("i", inner)
+    windows, overlap = _windows(length, size, step), -(-size // step)
+    block = {"q": -(-length // step), "r": step, **i}
+    target = at("out", *o, *block)
+    clear = f"{target} = {dtype}(0)"
+    if overlap <= _MOST_UNROLLED:
+        body = [loops(block, clear)]
+        # Later parts of earlier windows first, so that each element adds in window order.
+        for part in reversed(range(overlap)):
+            w, r, columns = f"w{part}", f"r{part}", axes(f"c{part}_", inner)
+            place = at("out", *o, f"{w} + {part}", r, *columns)
+            add = f"{place} = {place} + {at('grad', *o, w, *columns, f'{r} + {part * step}')}"
+            body.append(loops({w: windows, r: min(step, size - part * step), **columns}, add))
+    else:
+        inside = f"q - k >= 0 and q - k < {windows} and r + k * {step} < {size}"
+        add = f"{target} = {target} + {at('grad', *o, 'q - k', *i, f'r + k * {step}')}"
+        body = [loops(block, clear, loops({"k": overlap}, f"if {inside}:\n    {add}"))]
+    return function(["grad"], (*outer, *block.values()), loops(o, *body))

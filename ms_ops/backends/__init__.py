@@ -1,0 +1,1 @@
+"""Choosing a back end, and wrapping its kernels. Nothing here knows an operator."""

@@ -1,0 +1,150 @@
+// Vectors as wide as the instruction set being compiled, on the compilers' vector extensions.
+#pragma once
+
+#include <cstring>
+#include <type_traits>
+#include <utility>
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+#endif
+
+#include "../jobs.h"
+
+#define MS_OPS_INLINE inline __attribute__((always_inline))
+
+namespace ms_ops {
+namespace {
+
+#if defined(__AVX512F__)
+constexpr int kVectorBytes = 64;
+#elif defined(__AVX2__)
+constexpr int kVectorBytes = 32;
+#else
+constexpr int kVectorBytes = 16;
+#endif
+constexpr int kLineBytes = 64;
+
+template <class T> constexpr int kLanes = kVectorBytes / sizeof(T);
+template <class T, int N> struct VecOf { typedef T type __attribute__((vector_size(N * sizeof(T)))); };
+template <class T, int N = kLanes<T>> using Vec = typename VecOf<T, N>::type;
+template <class V> using Lane = std::decay_t<decltype(V{}[0])>;
+template <class V> constexpr int kWidth = sizeof(V) / sizeof(Lane<V>);
+
+template <class T> MS_OPS_INLINE T lesser(T a, T b) { return a < b ? a : b; }
+template <class T> MS_OPS_INLINE T greater(T a, T b) { return a > b ? a : b; }
+
+template <class V> MS_OPS_INLINE V load(const void* from) {
+  V value;
+  std::memcpy(&value, from, sizeof value);
+  return value;
+}
+template <class V> MS_OPS_INLINE void store(void* to, V value) {
+  std::memcpy(to, &value, sizeof value);
+}
+template <class T> MS_OPS_INLINE Vec<T> load_lanes(const T* from) { return load<Vec<T>>(from); }
+// Subtracting zero, unlike adding it, keeps every value and so costs no instruction.
+template <class T> MS_OPS_INLINE Vec<T> splat(T value) { return value - Vec<T>{}; }
+
+template <class T> MS_OPS_INLINE Vec<T> lane_numbers() {
+  static constexpr T kNumbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  return load_lanes(kNumbers);
+}
+
+// Lane i of the result is lane kPick[i] of a and b laid end to end.
+template <int... kPick, class V> MS_OPS_INLINE V shuffle(V a, V b) {
+#if defined(__clang__)
+  return __builtin_shufflevector(a, b, kPick...);
+#else
+  return __builtin_shuffle(a, b, decltype(a == b){kPick...});
+#endif
+}
+
+template <int kDistance, class V, int... kLane>
+MS_OPS_INLINE V swap_lanes(V v, std::integer_sequence<int, kLane...>) {
+  return shuffle<(kLane ^ kDistance)...>(v, v);
+}
+
+// Combines the upper half with the lower, again and again; every lane ends with the result.
+template <class V, class Combine, int kDistance = kWidth<V> / 2>
+MS_OPS_INLINE V across_lanes(V v, Combine combine) {
+  if constexpr (kDistance == 0) {
+    return v;
+  } else {
+    const V partner = swap_lanes<kDistance>(v, std::make_integer_sequence<int, kWidth<V>>{});
+    return across_lanes<V, Combine, kDistance / 2>(combine(v, partner), combine);
+  }
+}
+template <class V> MS_OPS_INLINE V least_lane(V v) {
+  return across_lanes(v, [](V a, V b) { return lesser(a, b); });
+}
+template <class V> MS_OPS_INLINE V greatest_lane(V v) {
+  return across_lanes(v, [](V a, V b) { return greater(a, b); });
+}
+
+// One bit for each lane of a comparison of 32-bit or 64-bit lanes.
+template <class Mask> MS_OPS_INLINE unsigned lane_bits(Mask mask) {
+  [[maybe_unused]] constexpr bool kWide = sizeof(Lane<Mask>) == 8;
+#if defined(__AVX512F__)
+  return kWide ? _mm512_movepi64_mask((__m512i)mask) : _mm512_movepi32_mask((__m512i)mask);
+#elif defined(__AVX2__)
+  return kWide ? _mm256_movemask_pd((__m256d)mask) : _mm256_movemask_ps((__m256)mask);
+#elif defined(__x86_64__)
+  return kWide ? _mm_movemask_pd((__m128d)mask) : _mm_movemask_ps((__m128)mask);
+#else
+  unsigned bits = 0;
+  for (int lane = 0; lane < kWidth<Mask>; ++lane) bits |= mask[lane] & (1 << lane);
+  return bits;
+#endif
+}
+
+template <class V> MS_OPS_INLINE void transpose(V (&rows)[kQuad]) {
+  const V a = shuffle<0, 4, 1, 5>(rows[0], rows[1]), b = shuffle<2, 6, 3, 7>(rows[0], rows[1]);
+  const V c = shuffle<0, 4, 1, 5>(rows[2], rows[3]), d = shuffle<2, 6, 3, 7>(rows[2], rows[3]);
+  rows[0] = shuffle<0, 1, 4, 5>(a, c);
+  rows[1] = shuffle<2, 3, 6, 7>(a, c);
+  rows[2] = shuffle<0, 1, 4, 5>(b, d);
+  rows[3] = shuffle<2, 3, 6, 7>(b, d);
+}
+
+// Writes an aligned vector past the cache, where the CPU has an instruction for it.
+template <class V> MS_OPS_INLINE void stream(void* to, V value) {
+#if defined(__AVX512F__)
+  _mm512_stream_si512(static_cast<__m512i*>(to), (__m512i)value);
+#elif defined(__AVX2__)
+  _mm256_stream_si256(static_cast<__m256i*>(to), (__m256i)value);
+#elif defined(__x86_64__)
+  _mm_stream_si128(static_cast<__m128i*>(to), (__m128i)value);
+#else
+  store(to, value);
+#endif
+}
+
+MS_OPS_INLINE void finish_streaming() {
+#if defined(__x86_64__)
+  _mm_sfence();
+#endif
+}
+
+// A hint, so the address may lie past the end of its tensor.
+MS_OPS_INLINE void prefetch(const void* base, int64_t offset) {
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(base) + offset));
+}
+
+// How far ahead of a sequential read to prefetch: hardware prefetch stops at each page.
+constexpr int64_t kReadAhead = 2048;
+
+MS_OPS_INLINE void prefetch_range(const void* base, int64_t offset, int64_t bytes) {
+  for (int64_t at = 0; at < bytes; at += kLineBytes) prefetch(base, offset + at);
+}
+
+// Calls body with a value of the unsigned type of that size.
+template <class Body> MS_OPS_INLINE void with_bits(int item_bytes, Body body) {
+  if (item_bytes == 4) return body(std::uint32_t{});
+  if (item_bytes == 2) return body(std::uint16_t{});
+  if (item_bytes == 8) return body(std::uint64_t{});
+  body(std::uint8_t{});
+}
+
+}  // namespace
+}  // namespace ms_ops

@@ -1,0 +1,38 @@
+#pragma once
+
+#include "simd.h"
+
+namespace ms_ops {
+namespace {
+
+// Walks the numbered tiles of a WindowJob over slabs of rows x columns, without dividing.
+class TileWalk {
+ public:
+  TileWalk(const WindowJob& job, int64_t tile, int64_t all_rows, int64_t all_columns)
+      : slab(tile / job.column_tiles / job.row_tiles),
+        row(tile / job.column_tiles % job.row_tiles * job.tile_rows),
+        column(tile % job.column_tiles * job.tile_columns),
+        tile_rows_(job.tile_rows),
+        tile_columns_(job.tile_columns),
+        all_rows_(all_rows),
+        all_columns_(all_columns) {}
+
+  int64_t rows() const { return lesser(tile_rows_, all_rows_ - row); }
+  int64_t columns() const { return lesser(tile_columns_, all_columns_ - column); }
+
+  void next() {
+    if ((column += tile_columns_) < all_columns_) return;
+    column = 0;
+    if ((row += tile_rows_) < all_rows_) return;
+    row = 0;
+    ++slab;
+  }
+
+  int64_t slab, row, column;
+
+ private:
+  int64_t tile_rows_, tile_columns_, all_rows_, all_columns_;
+};
+
+}  // namespace
+}  // namespace ms_ops

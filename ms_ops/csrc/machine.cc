@@ -1,0 +1,60 @@
+#include "machine.h"
+
+#include <atomic>
+#include <cstring>
+
+#include "abi.h"
+#include "threads.h"
+
+namespace ms_ops {
+
+namespace baseline { extern const Loops kLoops; }
+namespace avx2 { extern const Loops kLoops; }
+namespace avx512 { extern const Loops kLoops; }
+
+namespace {
+
+// Narrowest first.
+std::vector<const Loops*> runnable() {
+  std::vector<const Loops*> found{&baseline::kLoops};
+#if defined(__x86_64__)
+  __builtin_cpu_init();
+  // Every CPU with AVX2 has F16C, which older compilers cannot ask about.
+  if (__builtin_cpu_supports("avx2")) found.push_back(&avx2::kLoops);
+  if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") &&
+      __builtin_cpu_supports("avx512dq")) {
+    found.push_back(&avx512::kLoops);
+  }
+#endif
+  return found;
+}
+
+std::atomic<const Loops*> chosen{runnable().back()};
+
+}  // namespace
+
+const Loops& loops() { return *chosen.load(); }
+
+bool should_stream(int64_t read_bytes, int64_t written_bytes) {
+  constexpr int64_t kSharedCache = 20 << 20, kPrivateCaches = 2 << 20;
+  return written_bytes > kPrivateCaches && read_bytes + written_bytes > kSharedCache;
+}
+
+}  // namespace ms_ops
+
+// Controls for the Python package and the tests.
+
+MS_OPS_EXPORT const char* MsOpsInstructionSet() { return ms_ops::loops().name; }
+
+// Returns 0 if this CPU cannot run the named set.
+MS_OPS_EXPORT int MsOpsUseInstructionSet(const char* name) {
+  for (const ms_ops::Loops* candidate : ms_ops::runnable()) {
+    if (std::strcmp(candidate->name, name) != 0) continue;
+    ms_ops::chosen = candidate;
+    return 1;
+  }
+  return 0;
+}
+
+MS_OPS_EXPORT int MsOpsThreads() { return ms_ops::thread_count(); }
+MS_OPS_EXPORT void MsOpsUseThreads(int count) { ms_ops::set_thread_count(count); }

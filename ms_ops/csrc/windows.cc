@@ -1,0 +1,127 @@
+// Entry points of unfold and unfold_grad: shape rules, checks and tiling.
+#include <algorithm>
+
+#include "abi.h"
+#include "machine.h"
+#include "threads.h"
+
+namespace ms_ops {
+namespace {
+
+struct Window {
+  size_t dim;
+  int64_t size, step;
+};
+
+Window window_of(const Shapes& call) {
+  const Shape numbers = call.numbers(1, 3);
+  call.require(numbers[2] >= 1, "the 'step' must be at least 1, but got ", numbers[2]);
+  return {static_cast<size_t>(numbers[0]), numbers[1], numbers[2]};
+}
+
+// A 0-d signal counts as one element, and gets no axis of windows.
+Shape windows_shape(const Shapes& call, Shape shape, const Window& window) {
+  call.require(window.dim < std::max<size_t>(shape.size(), 1), "the 'dim' must be an axis of ",
+               shape, ", but got ", window.dim);
+  const int64_t length = shape.empty() ? 1 : shape[window.dim];
+  if (length != kUnknown) {
+    call.require(window.size <= length, "the 'size' must be at most the length ", length,
+                 " of axis ", window.dim, ", but got ", window.size);
+    if (!shape.empty()) shape[window.dim] = (length - window.size) / window.step + 1;
+  }
+  shape.push_back(window.size);
+  return shape;
+}
+
+void require_windows_of(const Shapes& call, const Shape& signal) {
+  const Shape given = call.shape(0), wanted = windows_shape(call, signal, window_of(call));
+  call.require(std::equal(given.begin(), given.end(), wanted.begin(), wanted.end(), agree),
+               "the 'grad_out' must have the shape ", wanted, " for 'input_sizes' ", signal,
+               ", but got ", given);
+}
+
+WindowJob describe(const Tensor& source, const Tensor& result, const Shape& signal,
+                   const Window& window) {
+  WindowJob job{};
+  job.source = source.data;
+  job.result = result.data;
+  job.dtype = source.dtype;
+  job.item_bytes = source.item_bytes;
+  job.outer = product(signal, 0, window.dim);
+  job.length = signal.empty() ? 1 : signal[window.dim];
+  job.inner = product(signal, window.dim + 1);
+  job.size = window.size;
+  job.step = std::min(window.step, job.length + 1);
+  job.windows = signal.empty() ? 1 : (job.length - job.size) / job.step + 1;
+  job.stream = should_stream(source.bytes(), result.bytes());
+  return job;
+}
+
+void run_tiles(WindowJob job, int64_t slabs, int64_t rows, int64_t columns, int64_t bytes,
+               void (*loop)(const WindowJob&, int64_t, int64_t)) {
+  job.row_tiles = ceil_div(rows, job.tile_rows);
+  job.column_tiles = ceil_div(columns, job.tile_columns);
+  const int64_t tiles = slabs * job.row_tiles * job.column_tiles;
+  parallel_for(tiles, grain_for(tiles, bytes),
+               [&](int64_t begin, int64_t end) { loop(job, begin, end); });
+}
+
+Shape infer_unfold(const Shapes& call) {
+  return call.limited(windows_shape(call, call.shape(0), window_of(call)));
+}
+
+void unfold(const Call& call) {
+  const Tensor x = call.tensor(0), result = call.result(2, infer_unfold(call), x.type_name);
+  if (result.size == 0) return;
+  WindowJob job = describe(x, result, x.shape, window_of(call));
+  // A tile's columns lie along a window; its rows are windows, or inner positions if any.
+  if (job.inner == 1) {
+    const int64_t items = 2048 / job.item_bytes;
+    job.tile_columns = std::min(job.size, items);
+    job.tile_rows = items / job.tile_columns;
+    run_tiles(job, job.outer, job.windows, job.size, 2 * result.bytes(), loops().unfold);
+  } else {
+    const int64_t items = kTileBytes / job.item_bytes, line = 64 / job.item_bytes;
+    job.tile_columns = std::min(job.size, items / std::min(job.inner, line));
+    job.tile_rows = job.inner <= line ? job.inner
+                                      : std::max(line, items / 4 / job.tile_columns / line * line);
+    run_tiles(job, job.outer * job.windows, job.inner, job.size, 2 * result.bytes(),
+              loops().unfold);
+  }
+}
+
+// With dynamic shapes, the third operand is an empty tensor of shape (0, *input_sizes).
+Shape infer_fold(const Shapes& call) {
+  Shape signal = call.shape(2);
+  call.require(!signal.empty(), "the 'input_sizes' are missing");
+  signal.erase(signal.begin());
+  require_windows_of(call, signal);
+  return call.limited(signal);
+}
+
+void fold(const Call& call) {
+  const Tensor grad = call.tensor(0);
+  call.require(grad.is_float(), "the 'grad_out' must be of a float dtype, but got ", grad.type_name);
+  const Shape signal = call.limited(call.shape(3));
+  require_windows_of(call, signal);
+  const Tensor result = call.result(3, signal, grad.type_name);
+  if (result.size == 0) return;
+  WindowJob job = describe(grad, result, signal, window_of(call));
+  // A tile's rows lie along the signal; its columns are inner positions.
+  job.tile_columns = std::min<int64_t>(job.inner, 512);
+  if (job.inner < kQuad) {
+    job.tile_rows = job.inner == 1 ? 1024 : 512;
+  } else {
+    job.tile_rows = std::max<int64_t>(16, kFoldTile / 2 / job.tile_columns);
+    if (job.step <= job.tile_rows) job.tile_rows -= job.tile_rows % job.step;
+  }
+  run_tiles(job, job.outer, job.length, job.inner, grad.bytes() + result.bytes(), loops().fold);
+}
+
+}  // namespace
+}  // namespace ms_ops
+
+// (x, packed dim size step) -> windows
+MS_OPS_KERNEL(MsOpsUnfold, "unfold", 3, ms_ops::unfold, ms_ops::infer_unfold, in.at(0))
+// (grad_out, packed dim size step, input sizes) -> signal
+MS_OPS_KERNEL(MsOpsUnfoldGrad, "unfold_grad", 4, ms_ops::fold, ms_ops::infer_fold, in.at(0))

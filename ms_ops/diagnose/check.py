@@ -1,0 +1,130 @@
+"""The steps of a check: run eagerly, compile, compare the modes, then the derivatives."""
+
+from __future__ import annotations
+
+from typing import Any, Callable
+
+import mindspore as ms
+import numpy as np
+
+from ..ops.checks import FLOATS, Checks
+from . import failures, host_calls, state
+from .derivatives import EPSILONS, DerivativeCheck, alike
+from .graph import Node, compiled_nodes
+from .report import Finding, Report
+from .subject import GRAPH, PYNATIVE, Arrays, Subject
+
+
+def _same(first: Arrays, second: Arrays, dtypes: list[Any]) -> bool:
+    epsilons = (EPSILONS.get(dtype, EPSILONS[ms.float32]) for dtype in dtypes)
+    return len(first) == len(second) and all(map(alike, first, second, epsilons))
+
+
+def _first_run(subject: Subject, report: Report) -> tuple[list[Any], Arrays]:
+    tensors = subject.prepare(PYNATIVE)
+    with host_calls.watching(report, subject.state), subject.state.watching():
+        outputs = subject.forward(*tensors)
+    return [getattr(output, "dtype", None) for output in outputs], list(map(state.to_array, outputs))
+
+
+def _repeatable_outputs(subject: Subject, report: Report, outputs: Arrays, dtypes: list[Any]) -> Arrays | None:
+    """The function's outputs, if it can be made to give the same ones each time."""
+
+    def repeats(expected: Arrays) -> bool:
+        return all(_same(expected, subject.run(subject.forward, PYNATIVE), dtypes) for _ in range(3))
+
+    cells = [cell for cell, training in subject.state.cells.values() if training]
+    # Few or rare drops can repeat by chance, so dropout is switched off on sight.
+    droppers = [cell for cell in cells if "Dropout" in type(cell).__name__]
+    for quietened, what in ((droppers, "Dropout"), (cells, "Every Cell")):
+        for cell in quietened:
+            cell.set_train(False)
+        if quietened:
+            outputs = subject.run(subject.forward, PYNATIVE)
+        if repeats(outputs):
+            if quietened:
+                report.add(f"{what} was checked in evaluation mode, since training is random.")
+            return outputs
+    report.add("The function gives other values on each run, so neither its gradients nor the two modes were compared.")
+    return None
+
+
+def _compile(subject: Subject, report: Report) -> tuple[list[Node], Arrays | None]:
+    nodes: list[Node] = []
+    try:
+        nodes = compiled_nodes(subject.forward, subject.prepare(GRAPH))
+        if not nodes:
+            report.add("MindSpore dumped no operator, so calls back into Python were not looked for.")
+        for node in nodes:
+            if node.calls_python:
+                report.add(failures.callback(node))
+        return nodes, subject.run(subject.forward, GRAPH)
+    except Exception as error:
+        report.add(failures.unsupported(error, nodes) or failures.not_compiled(error, "The function"))
+        return nodes, None
+
+
+def _examine(subject: Subject, report: Report) -> None:
+    try:
+        dtypes, outputs = _first_run(subject, report)
+    except Exception as error:
+        missing = failures.unsupported(error, [])
+        if missing:
+            # The compiler knows the line; an eager operator fails some time after it.
+            _compile(subject, report)
+        if not any(finding.code == "unsupported" for finding in report.findings):
+            if not (missing or report.findings):
+                raise
+            report.add(missing or f"The function raised {failures.headline(error)}")
+        report.add("The function does not run, so its gradients were not checked.")
+        return
+    subject.adopt_parameters()
+    repeatable = _repeatable_outputs(subject, report, outputs, dtypes)
+    nodes, compiled = _compile(subject, report)
+    modes = [PYNATIVE] if compiled is None else [PYNATIVE, GRAPH]
+    if compiled is not None and repeatable is not None and not _same(repeatable, compiled, dtypes):
+        modes = [PYNATIVE]
+        message = "GRAPH_MODE and PYNATIVE_MODE give different values."
+        fix = (
+            "Look for Python state that the compiler freezes into a constant, a branch on the mode, "
+            "or a change in place to a view."
+        )
+        report.add(Finding("mode-mismatch", message, fix))
+    if not any(dtype in FLOATS for dtype in dtypes) or not subject.variables:
+        report.add("No float output depends on a float input or parameter: there is no gradient to check.")
+    elif report.order:
+        DerivativeCheck(subject, report, nodes).run(dtypes, repeatable or outputs, modes, repeatable is not None)
+
+
+def check(fn: Callable[..., Any], *inputs: Any, order: int = 1) -> Report:
+    """Says why a function leaves the graph or loses its gradient, by running and compiling it.
+
+    The context, parameters and inputs are left as they were. It switches MindSpore's global mode
+    while it works, so no other thread should use MindSpore meanwhile.
+
+    Args:
+        fn: A function or a Cell.
+        *inputs: Its arguments. Derivatives are taken in the float tensors among them, and in the
+            trainable parameters that ``fn`` reaches.
+        order: The highest order of derivative to check; 0 checks none.
+
+    Returns:
+        A :class:`Report`. Print it, or read its ``ok``, ``findings`` and ``notes``.
+
+    Raises:
+        TypeError, ValueError: ``fn`` is not callable, or ``order`` is not a count.
+        Exception: Whatever ``fn`` itself raises in PyNative mode, unless a finding explains it.
+
+    Examples:
+        >>> ms_ops.check(ms.ops.exp, ms.Tensor([2.0]), order=2).ok
+        True
+    """
+    checks = Checks("check")
+    if not callable(fn) or isinstance(fn, type):
+        raise TypeError(checks.message("fn", "be a function or a Cell", repr(fn)))
+    report = Report(getattr(fn, "__name__", type(fn).__name__), checks.integer("order", order, 0))
+    with state.preserved() as seen, np.errstate(all="ignore"):
+        seen.notice(fn)
+        seen.notice(getattr(fn, "__self__", None))
+        _examine(Subject(fn, inputs, seen), report)
+    return report

@@ -1,0 +1,138 @@
+"""The checked function and its derivatives, as functions of NumPy arrays in either mode."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Callable
+
+import mindspore as ms
+import numpy as np
+from mindspore import Tensor, nn, ops
+
+from ..ops.checks import FLOATS
+from .state import State, to_array
+
+PYNATIVE, GRAPH = "PYNATIVE_MODE", "GRAPH_MODE"
+
+Arrays = list[np.ndarray]
+
+
+def _flattened(value: Any) -> tuple:
+    if isinstance(value, dict):
+        return _flattened(tuple(value.values()))
+    if isinstance(value, (tuple, list)):
+        flat: tuple = ()
+        for item in value:
+            flat = flat + _flattened(item)
+        return flat
+    if isinstance(value, float):
+        return (ops.scalar_to_tensor(value, ms.float32),)
+    return () if value is None or isinstance(value, str) else (value,)
+
+
+def _rebuilt(layout: Any, values: tuple) -> Any:
+    if isinstance(layout, tuple):
+        return tuple([_rebuilt(item, values) for item in layout])  # noqa: C409
+    return values[layout]
+
+
+class Forward(nn.Cell):
+    """Takes the input tensors alone, and returns a flat tuple."""
+
+    def __init__(self, function: Callable[..., Any], layout: tuple, others: tuple) -> None:
+        super().__init__(auto_prefix=False)
+        self.function, self.layout, self.others = function, layout, others
+
+    def construct(self, *tensors: Tensor) -> tuple:
+        return _flattened(self.function(*_rebuilt(self.layout, tensors + self.others)))
+
+
+class Weighted(nn.Cell):
+    """Chosen outputs times fixed weights. Not summed: sum is one of the suspects."""
+
+    def __init__(self, network: nn.Cell, chosen: tuple, weights: tuple) -> None:
+        super().__init__(auto_prefix=False)
+        self.network, self.chosen, self.weights = network, chosen, weights
+
+    def construct(self, *tensors: Tensor) -> tuple:
+        outputs = self.network(*tensors)
+        weighted: tuple = ()
+        for number in range(len(self.chosen)):
+            weighted = weighted + (outputs[self.chosen[number]] * self.weights[number],)
+        return weighted
+
+
+class Gradient(nn.Cell):
+    """The gradients of the sum of a network's outputs: for inputs, then for parameters."""
+
+    def __init__(self, network: nn.Cell, positions: tuple, parameters: list) -> None:
+        super().__init__(auto_prefix=False)
+        self.network = network
+        self.gradient = ms.grad(network, positions or None, parameters or None)
+
+    def construct(self, *tensors: Tensor) -> tuple:
+        return _flattened(self.gradient(*tensors))
+
+
+class Subject:
+    """A function at its inputs. Its variables are the float inputs and trainable parameters."""
+
+    def __init__(self, function: Callable[..., Any], inputs: Sequence[Any], state: State) -> None:
+        self.state = state
+        self.tensors = [item for item in _leaves(tuple(inputs)) if isinstance(item, Tensor)]
+        others: list[Any] = []
+        numbers = iter(range(len(self.tensors)))
+
+        def layout_of(item: Any) -> Any:
+            if isinstance(item, (tuple, list)) and any(isinstance(x, Tensor) for x in _leaves(item)):
+                return tuple(map(layout_of, item))
+            if isinstance(item, Tensor):
+                return next(numbers)
+            others.append(item)
+            return len(self.tensors) + len(others) - 1
+
+        self.forward = Forward(function, tuple(map(layout_of, inputs)), tuple(others))
+        self.positions = tuple(n for n, x in enumerate(self.tensors) if x.dtype in FLOATS)
+        self.parameters: list[Any] = []
+
+    def adopt_parameters(self) -> None:
+        """Makes variables of the trainable parameters that the first run reached."""
+        found = (parameter for parameter, _, _ in self.state.parameters.values())
+        self.parameters = [p for p in found if p.requires_grad and p.dtype in FLOATS]
+
+    @property
+    def variables(self) -> list[Tensor]:
+        saved = [self.state.parameters[id(parameter)][2] for parameter in self.parameters]
+        return [self.tensors[position] for position in self.positions] + saved
+
+    @property
+    def names(self) -> list[str]:
+        inputs = [f"input {position}" for position in self.positions]
+        return inputs + [f"parameter '{parameter.name}'" for parameter in self.parameters]
+
+    def gradient_of(self, network: nn.Cell, mode: str, chosen: tuple, weights: tuple) -> nn.Cell:
+        """The result serves ``mode`` alone: ms.grad binds itself to the mode that it is made in."""
+        ms.set_context(mode=getattr(ms, mode))
+        return Gradient(Weighted(network, chosen, weights), self.positions, self.parameters)
+
+    def prepare(self, mode: str, point: Arrays | None = None) -> list[Tensor]:
+        """Sets the mode and the parameters for a run, and returns fresh copies of the inputs."""
+        ms.set_context(mode=ms.PYNATIVE_MODE)
+        self.state.reset_values()
+        tensors = [Tensor(to_array(tensor), tensor.dtype) for tensor in self.tensors]
+        values = [Tensor(array, old.dtype) for array, old in zip(point or (), self.variables)]
+        for position, value in zip(self.positions, values):
+            tensors[position] = value
+        for parameter, value in zip(self.parameters, values[len(self.positions) :]):
+            parameter.set_data(value)
+        ms.set_context(mode=getattr(ms, mode))
+        return tensors
+
+    def run(self, network: nn.Cell, mode: str, point: Arrays | None = None) -> Arrays:
+        return [to_array(output) for output in network(*self.prepare(mode, point))]
+
+
+def _leaves(value: Any) -> list[Any]:
+    if isinstance(value, (tuple, list)):
+        return [leaf for item in value for leaf in _leaves(item)]
+    return [value]

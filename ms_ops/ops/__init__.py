@@ -1,0 +1,1 @@
+"""The operators: for each family its checks, backward rules, functions and Cells."""

@@ -1,0 +1,83 @@
+"""Broadcasting and its adjoint, for gradients. Each is the other's backward."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from mindspore import Tensor, ops
+
+from ..backends.choice import Request
+from ..backends.planning import UNKNOWN, Function, Planner, Spec
+from ..backends.primitives import with_rule
+from . import prims
+from .checks import sum_dtype
+
+
+def _unchanged(x: Tensor, like: Tensor) -> Tensor:
+    return x
+
+
+def _then_sum_if_single(earlier: Function, axis: int, like_axis: int) -> Function:
+    """Also sums an axis along which ``like`` has, at run time, either one element or as many."""
+
+    def run(x: Tensor, like: Tensor) -> Tensor:
+        x = earlier(x, like)
+        shape, extent = prims.shape_of(x), prims.shape_of(like)[like_axis]
+        # 1 // (extent + 1) is 1 for an empty axis and 0 for any other.
+        repeats = shape[axis] // (extent + 1 // (extent + 1))
+        split = prims.reshape(x, shape[:axis] + (repeats, extent) + shape[axis + 1 :])
+        return prims.reduce_sum(split, axis)
+
+    return run
+
+
+@Planner
+def _plan_sum(x: Spec, like: Spec, wish: Request) -> Function:
+    if x.shape == like.shape and UNKNOWN not in x.shape:
+        return _unchanged
+    # `like` has more axes than `x` only if it has one element.
+    lead = len(x.shape) - len(like.shape)
+    aligned = ((1,) * lead + like.shape)[max(0, -lead) :]
+    single = tuple(axis for axis, extent in enumerate(aligned) if extent == 1)
+    sum_unknown: Function = _unchanged
+    for axis, extent in enumerate(aligned):
+        if extent == UNKNOWN:
+            sum_unknown = _then_sum_if_single(sum_unknown, axis, axis - lead)
+    dtype, wide = x.dtype, sum_dtype(x.dtype)
+    reduce = ops.ReduceSum(keep_dims=True, skip_mode=True)
+
+    def forward(x: Tensor, like: Tensor) -> Tensor:
+        total = sum_unknown(reduce(prims.cast(x, wide), single), like)
+        return prims.cast(prims.reshape(total, prims.shape_of(like)), dtype)
+
+    def rule(x: Tensor, like: Tensor, out: Tensor, dout: Tensor) -> tuple[Tensor, Tensor]:
+        return broadcast_like(dout, x), prims.zeros_like(like)
+
+    empty = prims.is_empty(x.shape, like.shape)
+    return with_rule(prims.constant_zeros(like.shape, dtype) if empty else forward, rule, wish.traced)
+
+
+@Planner
+def _plan_broadcast(x: Spec, like: Spec, wish: Request) -> Function:
+    dtype, wide = x.dtype, prims.movable(x.dtype)
+    surplus = max(0, len(x.shape) - len(like.shape))
+
+    def forward(x: Tensor, like: Tensor) -> Tensor:
+        trimmed = prims.reshape(prims.cast(x, wide), prims.shape_of(x)[surplus:])
+        return prims.cast(prims.broadcast_to(trimmed, prims.shape_of(like)), dtype)
+
+    def rule(x: Tensor, like: Tensor, out: Tensor, dout: Tensor) -> tuple[Tensor, Tensor]:
+        return sum_like(dout, x), prims.zeros_like(like)
+
+    empty = prims.is_empty(x.shape, like.shape)
+    return with_rule(prims.constant_zeros(like.shape, dtype) if empty else forward, rule, wish.traced)
+
+
+def sum_like(x: Tensor, like: Tensor) -> Tensor:
+    """Sums ``x`` over the axes along which ``like`` was broadcast."""
+    return _plan_sum(x, like, None)(x, like)
+
+
+def broadcast_like(x: Tensor, like: Tensor) -> Tensor:
+    """Broadcasts ``x`` to the shape of ``like``."""
+    return _plan_broadcast(x, like, None)(x, like)

@@ -1,0 +1,100 @@
+"""The row operators in MindSpore's primitives, over all clouds' rows laid end to end."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import mindspore as ms
+from mindspore import Tensor, ops
+
+from ..backends.planning import Function, Spec
+from . import prims
+from .checks import is_dynamic, sum_dtype
+
+_corners = ops.Split(2, 3)
+
+
+def _row_numbers(points: Tensor, idx: Tensor) -> Tensor:
+    batch, count, _ = prims.shape_of(points)
+    checked = prims.reshape(prims.in_range(idx, count), (batch, -1))
+    offsets = prims.expand(prims.arange(0, batch * count, count), 1)
+    return prims.reshape(prims.cast(checked, ms.int64) + offsets, (-1,))
+
+
+def _pick(points: Tensor, idx: Tensor) -> Tensor:
+    channels = prims.shape_of(points)[2]
+    rows = prims.gather(prims.reshape(points, (-1, channels)), _row_numbers(points, idx), 0)
+    return prims.reshape(rows, prims.shape_of(idx) + (channels,))
+
+
+def _add(points: Tensor, idx: Tensor, rows: Tensor) -> Tensor:
+    batch, count, channels = prims.shape_of(points)
+    flat = prims.reshape(rows, (-1, channels))
+    sums = prims.segment_sum(flat, _row_numbers(points, idx), prims.scalar(batch * count, ms.int64))
+    return prims.reshape(sums, (batch, count, channels))
+
+
+def gather(points: Spec, idx: Spec) -> Function:
+    """Returns ``(points, idx) -> rows``."""
+    wide = prims.movable(points.dtype)
+    widen, narrow = prims.converter(points.dtype, wide), prims.converter(wide, points.dtype)
+    guard = prims.shape_guard(is_dynamic(points.shape[:1], idx.shape[:1]))
+
+    def run(points: Tensor, idx: Tensor) -> Tensor:
+        idx = guard(idx, prims.shape_of(idx)[:1], prims.shape_of(points)[:1])
+        return narrow(_pick(widen(points), idx))
+
+    return run
+
+
+def _casts(dtype: Any) -> tuple[Function, Function]:
+    return prims.converter(dtype, sum_dtype(dtype)), prims.converter(sum_dtype(dtype), dtype)
+
+
+def scatter(points: Spec, idx: Spec, rows: Spec) -> Function:
+    """Returns ``(points, idx, rows) -> sums``."""
+    widen, narrow = _casts(rows.dtype)
+
+    def run(points: Tensor, idx: Tensor, rows: Tensor) -> Tensor:
+        return narrow(_add(points, idx, widen(rows)))
+
+    return run
+
+
+def interpolate(points: Spec, idx: Spec, weight: Spec) -> Function:
+    """Returns ``(points, idx, weight) -> rows``."""
+    widen, narrow = _casts(points.dtype)
+    guard = prims.shape_guard(is_dynamic(points.shape[:1], idx.shape, weight.shape))
+
+    def run(points: Tensor, idx: Tensor, weight: Tensor) -> Tensor:
+        wanted = (prims.shape_of(points)[0], prims.shape_of(idx)[1], 3)
+        idx = guard(idx, prims.shape_of(idx) + prims.shape_of(weight), wanted + wanted)
+        first, second, third = _corners(_pick(widen(points), idx) * prims.expand(weight, 3))
+        return narrow(prims.reshape(first + second + third, wanted[:2] + prims.shape_of(points)[2:]))
+
+    return run
+
+
+def spread(points: Spec, idx: Spec, weight: Spec, rows: Spec) -> Function:
+    """Returns ``(points, idx, weight, rows) -> sums``."""
+    widen, narrow = _casts(rows.dtype)
+    guard = prims.shape_guard(is_dynamic(points.shape, idx.shape, weight.shape, rows.shape))
+
+    def run(points: Tensor, idx: Tensor, weight: Tensor, rows: Tensor) -> Tensor:
+        batch, _, channels = prims.shape_of(points)
+        corners = (batch, prims.shape_of(idx)[1], 3)
+        given = prims.shape_of(idx) + prims.shape_of(weight) + prims.shape_of(rows)
+        idx = guard(idx, given, corners + corners + corners[:2] + (channels,))
+        return narrow(_add(points, idx, prims.expand(widen(rows), 2) * prims.expand(weight, 3)))
+
+    return run
+
+
+def dot(points: Spec, idx: Spec, rows: Spec) -> Function:
+    """Returns ``(points, idx, rows) -> one product for each index``."""
+    widen, _ = _casts(points.dtype)
+
+    def run(points: Tensor, idx: Tensor, rows: Tensor) -> Tensor:
+        return prims.reduce_sum(_pick(widen(points), idx) * prims.expand(widen(rows), 2), 3)
+
+    return run

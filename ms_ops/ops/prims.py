@@ -1,0 +1,113 @@
+"""MindSpore's primitives, and small branch-free helpers over them (see Planner for why)."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import mindspore as ms
+from mindspore import Tensor, ops
+
+from ..backends.batching import unrolled
+from ..backends.planning import UNKNOWN, Function, Shape
+
+broadcast_to = ops.broadcast_to
+cast = ops.Cast()
+concat = ops.Concat(0)
+depend = ops.Depend()
+expand = ops.ExpandDims()
+# Under vmap, these two fail on an operand that is not batched.
+gather = unrolled(ops.Gather())
+gather_elements = unrolled(ops.GatherD())
+gather_nd = ops.GatherNd()
+logical_and = ops.LogicalAnd()
+logical_not = ops.LogicalNot()
+maximum = ops.Maximum()
+minimum = ops.Minimum()
+reduce_sum = ops.ReduceSum()
+reshape = ops.Reshape()
+scalar = ops.ScalarToTensor()
+segment_sum = ops.UnsortedSegmentSum()
+select = ops.Select()
+shape_of = ops.Shape()
+stack_last = ops.Stack(-1)
+transpose = ops.Transpose()
+zeros = ops.Zeros()
+
+_range = ops.Range(maxlen=2**36)
+_vector = ops.auto_generate.TupleToTensor()
+
+
+def arange(start: Any, stop: Any, step: Any) -> Tensor:
+    """An int64 range. The bounds may be known only at run time."""
+    return _range(start, stop, step)
+
+
+def zeros_like(x: Tensor) -> Tensor:
+    """Unlike ZerosLike, this has a kernel for every dtype."""
+    return zeros(shape_of(x), x.dtype)
+
+
+def movable(dtype: Any) -> Any:
+    """A dtype that holds ``dtype`` exactly, and that the CPU can gather, select and reshape."""
+    return ms.float32 if dtype == ms.bfloat16 else dtype
+
+
+def converter(source: Any, target: Any) -> Function:
+    """A cast, or nothing at all where the dtypes are equal."""
+
+    def keep(x: Tensor) -> Tensor:
+        return x
+
+    def convert(x: Tensor) -> Tensor:
+        return cast(x, target)
+
+    return keep if source == target else convert
+
+
+def constant_zeros(shape: Shape, dtype: Any) -> Function:
+    """Stands in for an operator with an empty operand, which many kernels refuse."""
+
+    def run(*operands: Tensor) -> Tensor:
+        return zeros(shape, dtype)
+
+    return run
+
+
+def is_empty(*shapes: Shape) -> bool:
+    """Whether all the shapes are static and one of them has no elements."""
+    static = all(UNKNOWN not in shape for shape in shapes)
+    return static and any(math.prod(shape) == 0 for shape in shapes)
+
+
+def in_range(values: Tensor, bound: Any) -> Tensor:
+    """Returns ``values``, flat and int32, or stops the run at one outside [0, bound).
+
+    No primitive raises a message of our own without calling Python, so two lookups do it.
+    GatherD names an int64 that Gather would truncate, and GatherNd a negative value that
+    the others would wrap.
+    """
+    flat = reshape(values, (-1,))
+    table = cast(arange(0, bound, 1), ms.int32)
+    narrow = minimum(cast(flat, ms.int32), gather_elements(table, 0, flat))
+    return gather_nd(table, expand(narrow, 1))
+
+
+def unless(values: Tensor, refused: Tensor, bound: Any) -> Tensor:
+    """Returns int32 ``values`` in [0, bound), or stops the run at the first refused one."""
+    table = expand(cast(arange(0, bound, 1), ms.int32), 1)
+    return gather_nd(table, stack_last((values, cast(refused, ms.int32))))
+
+
+def require_shape(x: Tensor, given: Any, wanted: Any) -> Tensor:
+    """Returns ``x``, or stops the run if two tuples of run-time extents differ."""
+    return depend(x, in_range(_vector(given, ms.int64) - _vector(wanted, ms.int64), 1))
+
+
+def shape_guard(dynamic: bool) -> Function:
+    """``require_shape``, or nothing where the plan has already checked static shapes."""
+
+    def checked_already(x: Tensor, given: Any, wanted: Any) -> Tensor:
+        return x
+
+    return require_shape if dynamic else checked_already

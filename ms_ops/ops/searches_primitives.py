@@ -1,0 +1,236 @@
+"""The searches in MindSpore's primitives: brute force, in graph loops of bounded memory.
+
+They avoid Sort, which rounds float64 to float32 on CPU, and TopK, which orders ties freely.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import mindspore as ms
+import numpy as np
+from mindspore import Tensor, ops
+
+from ..backends.batching import unrolled
+from ..backends.planning import Function, Spec
+from . import prims
+from .checks import is_dynamic, sum_dtype
+
+# The most point-query distances that exist at once, unless a single query needs more.
+CHUNK_PAIRS = 2**22
+
+_FIRST, _ONE = Tensor(0, ms.int64), Tensor(1, ms.int64)
+
+_argmax = ops.ArgMaxWithValue(-1)
+_argmin = ops.ArgMinWithValue(-1)
+_axes = ops.Unstack(-1, 3)
+_cumsum = ops.CumSum()
+_is_finite = ops.IsFinite()
+_pick = unrolled(ops.Gather(batch_dims=1))
+_put_last = unrolled(ops.TensorScatterElements(2))
+_put_rows = ops.TensorScatterUpdate()
+_search_sorted = ops.SearchSorted(ms.int32)
+
+
+def _put(rows: Tensor, number: Tensor, row: Tensor) -> Tensor:
+    return _put_rows(rows, prims.reshape(number, (1, 1)), prims.expand(row, 0))
+
+
+def _repeat(step: Function, rounds: Tensor, fixed: Any, state: Any, rows: Tensor) -> Tensor:
+    """Fills each of ``rows`` from ``state, row = step(number, fixed, state)``, in a graph loop."""
+    # vmap needs the loop's variables batched from the start, so the first round runs before it.
+    state, row = step(_FIRST, fixed, state)
+    rows, number = _put(rows, _FIRST, row), _ONE
+    while number < rounds:
+        state, row = step(number, fixed, state)
+        rows, number = _put(rows, number, row), number + _ONE
+    return rows
+
+
+def _finite(points: Tensor) -> Tensor:
+    x, y, z = _axes(points)
+    return prims.logical_and(prims.logical_and(_is_finite(x), _is_finite(y)), _is_finite(z))
+
+
+def _squared(cloud: Any, queries: Tensor) -> Tensor:
+    """(B, M, N) distances from (B, M, 3) queries to a cloud of three (B, 1, N) coordinates."""
+    x, y, z = _axes(prims.expand(queries, 2))
+    dx, dy, dz = cloud[0] - x, cloud[1] - y, cloud[2] - z
+    return dx * dx + dy * dy + dz * dz
+
+
+def _planes(xyz: Tensor, usable: Tensor, filler: Tensor) -> Any:
+    return _axes(prims.expand(prims.select(prims.expand(usable, 2), xyz, filler), 1))
+
+
+def _lengths(xyz: Spec, lengths: Spec | None) -> Function:
+    """Returns ``(xyz, lengths) -> checked int32 lengths``."""
+    dynamic = is_dynamic(xyz.shape[:1], xyz.shape[2:], lengths.shape if lengths else ())
+    guard = prims.shape_guard(dynamic)
+
+    def full(xyz: Tensor, lengths: None) -> Tensor:
+        batch, count, _ = prims.shape_of(xyz)
+        return ragged(xyz, prims.zeros((batch,), ms.int32) + prims.scalar(count, ms.int32))
+
+    def ragged(xyz: Tensor, lengths: Tensor) -> Tensor:
+        batch, count, axes = prims.shape_of(xyz)
+        lengths = guard(lengths, prims.shape_of(lengths) + (axes,), (batch, 3))
+        lengths = prims.in_range(lengths, count + 1)
+        return prims.unless(lengths, lengths < 1, count + 1)
+
+    return full if lengths is None else ragged
+
+
+def _usable(xyz: Tensor, lengths: Tensor) -> Tensor:
+    numbers = prims.cast(prims.arange(0, prims.shape_of(xyz)[1], 1), ms.int32)
+    return prims.logical_and(_finite(xyz), numbers < prims.expand(lengths, 1))
+
+
+def _constants(xyz: Spec, *values: float) -> list[Tensor]:
+    real = np.float64 if xyz.dtype == ms.float64 else np.float32
+    return [Tensor(np.array(value, real)) for value in values]
+
+
+def sample(xyz: Spec, lengths: Spec | None, start: Any, npoint: int) -> Function:
+    """Returns ``(xyz, lengths, start) -> idx``."""
+    if prims.is_empty(xyz.shape):
+        return prims.constant_zeros((0, npoint), ms.int32)
+    checked_lengths = _lengths(xyz, lengths)
+    per_cloud = len(start.shape) if isinstance(start, Spec) else 0
+    guard = prims.shape_guard(bool(per_cloud) and is_dynamic(xyz.shape[:1], start.shape))
+    zero, never, infinity = _constants(xyz, 0, -1, math.inf)
+    filler, rounds = Tensor(0, ms.int32), Tensor(npoint, ms.int64)
+
+    def step(number: Tensor, fixed: Any, state: Any) -> Any:
+        cloud, anchors, offsets = fixed
+        nearest, latest = state
+        anchor = prims.gather(anchors, offsets + prims.cast(latest, ms.int64), 0)
+        nearest = prims.minimum(nearest, _squared(cloud, prims.expand(anchor, 1)))
+        farthest, distance = _argmax(nearest)
+        following = prims.select(distance > zero, prims.cast(farthest, ms.int32), filler)
+        following = prims.reshape(following, prims.shape_of(latest))
+        return (nearest, following), following
+
+    def run(xyz: Tensor, lengths: Tensor | None, start: Tensor) -> Tensor:
+        batch, count, _ = prims.shape_of(xyz)
+        lengths = checked_lengths(xyz, lengths)
+        start = guard(start, prims.shape_of(start), (batch,))
+        latest = prims.in_range(start, count) + prims.zeros((batch,), ms.int32)
+        latest = prims.unless(latest, latest >= lengths, count)
+        usable = _usable(xyz, lengths)
+        cloud = _planes(xyz, usable, zero)
+        # A start that is not finite is infinitely far from every point.
+        anchors = prims.select(prims.expand(usable, 2), xyz, infinity)
+        anchors = prims.reshape(anchors, (-1, 3))
+        offsets = prims.arange(0, batch * count, count)
+        nearest = prims.expand(prims.select(usable, infinity, never), 1)
+        rows = prims.zeros((npoint, batch), ms.int32)
+        taken = _repeat(step, rounds, (cloud, anchors, offsets), (nearest, latest), rows)
+        taken = prims.concat((prims.expand(latest, 0), taken))
+        return prims.transpose(prims.gather(taken, prims.arange(0, npoint, 1), 0), (1, 0))
+
+    return run
+
+
+def _in_chunks(search: Function, xyz: Spec, queries: Spec, slots: int) -> Function:
+    """Runs ``search(cloud, queries) -> int32 (B, M, slots)`` over a few queries at a time."""
+    if not is_dynamic(xyz.shape, queries.shape):
+        pairs = math.prod(xyz.shape[:2]) * queries.shape[1]
+        if pairs <= CHUNK_PAIRS:
+            return search
+    guard = prims.shape_guard(is_dynamic(xyz.shape[:1], queries.shape[::2]))
+
+    def step(number: Tensor, fixed: Any, numbers: Tensor) -> Any:
+        cloud, queries, stride, last = fixed
+        some = prims.gather(queries, prims.minimum(numbers, last), 1)
+        return numbers + stride, search(cloud, some)
+
+    def run(cloud: Any, queries: Tensor) -> Tensor:
+        batch, _, points = prims.shape_of(cloud[0])
+        given, count, axes = prims.shape_of(queries)
+        queries = guard(queries, (given, axes), (batch, 3))
+        width = count // (batch * points * count // CHUNK_PAIRS + 1) + 1
+        chunks = (count + width - 1) // width
+        fixed = (cloud, queries, prims.scalar(width, ms.int64), prims.scalar(count - 1, ms.int64))
+        rows = prims.zeros((chunks, batch, width, slots), ms.int32)
+        found = _repeat(step, prims.scalar(chunks, ms.int64), fixed, prims.arange(0, width, 1), rows)
+        found = prims.reshape(prims.transpose(found, (1, 0, 2, 3)), (batch, chunks * width, slots))
+        return prims.gather(found, prims.arange(0, count, 1), 1)
+
+    return run
+
+
+def _no_queries(first: Spec, second: Spec) -> Function:
+    make_first, make_second = prims.constant_zeros(*first), prims.constant_zeros(*second)
+
+    def run(xyz: Tensor, lengths: Tensor | None, queries: Tensor) -> tuple[Tensor, Tensor]:
+        return make_first(), make_second()
+
+    return run
+
+
+def nearest(xyz: Spec, lengths: Spec | None, queries: Spec, k: int) -> Function:
+    """Returns ``(xyz, lengths, queries) -> (squared distances, idx)``."""
+    dtype, shape = sum_dtype(xyz.dtype), (*queries.shape[:2], k)
+    if prims.is_empty(queries.shape):
+        return _no_queries(Spec(shape, dtype), Spec(shape, ms.int32))
+    checked_lengths = _lengths(xyz, lengths)
+    largest = np.finfo(np.float64 if dtype == ms.float64 else np.float32).max
+    zero, infinity, farthest = _constants(xyz, 0, math.inf, float(largest))
+    first, nothing, rounds = Tensor(0, ms.int32), Tensor(-1, ms.int32), Tensor(k, ms.int64)
+
+    # Takes the minimum. A rank of inf means unusable or taken; -1 marks a spare slot.
+    def step(number: Tensor, taken: Tensor, ranks: Tensor) -> Any:
+        best, rank = _argmin(ranks)
+        row = prims.select(rank < infinity, prims.cast(best, ms.int32), nothing)
+        return _put_last(ranks, prims.expand(best, 2), taken), row
+
+    def search(cloud: Any, queries: Tensor) -> Tensor:
+        batch, count, _ = prims.shape_of(queries)
+        ranks = prims.minimum(_squared(cloud, queries), farthest) + cloud[3]
+        taken = prims.zeros((batch, count, 1), dtype) + infinity
+        found = _repeat(step, rounds, taken, ranks, prims.zeros((k, batch, count), ms.int32))
+        return prims.transpose(found, (1, 2, 0))
+
+    search_all = _in_chunks(search, xyz, queries, k)
+
+    def run(xyz: Tensor, lengths: Tensor | None, queries: Tensor) -> tuple[Tensor, Tensor]:
+        usable, asked = _usable(xyz, checked_lengths(xyz, lengths)), prims.expand(_finite(queries), 2)
+        penalty = prims.expand(prims.select(usable, zero, infinity), 1)
+        idx = search_all(_planes(xyz, usable, zero) + (penalty,), prims.select(asked, queries, zero))
+        found = prims.logical_and(idx > nothing, asked)
+        idx = prims.select(found, idx, first)
+        dx, dy, dz = _axes(_pick(xyz, idx, 1) - prims.expand(queries, 2))
+        return prims.select(found, dx * dx + dy * dy + dz * dz, infinity), idx
+
+    return run
+
+
+def ball(xyz: Spec, lengths: Spec | None, queries: Spec, nsample: int, limit: Tensor) -> Function:
+    """Returns ``(xyz, lengths, queries) -> (idx, count)``."""
+    if prims.is_empty(queries.shape):
+        groups = queries.shape[:2]
+        return _no_queries(Spec((*groups, nsample), ms.int32), Spec(groups, ms.int32))
+    checked_lengths = _lengths(xyz, lengths)
+    (nowhere,) = _constants(xyz, math.inf)
+    first = Tensor([0], ms.int32)
+
+    # Hit number j is where the running count of hits first reaches j, and N if it never does.
+    def search(cloud: Any, queries: Tensor) -> Tensor:
+        hits = _cumsum(prims.cast(_squared(cloud, queries) < limit, ms.int32), 2)
+        wanted = prims.cast(prims.arange(1, nsample + 1, 1), ms.int32)
+        wanted = wanted + prims.zeros(prims.shape_of(queries)[:2] + (1,), ms.int32)
+        return _search_sorted(hits, wanted)
+
+    search_all = _in_chunks(search, xyz, queries, nsample)
+
+    def run(xyz: Tensor, lengths: Tensor | None, queries: Tensor) -> tuple[Tensor, Tensor]:
+        usable = _usable(xyz, checked_lengths(xyz, lengths))
+        idx = search_all(_planes(xyz, usable, nowhere), queries)
+        found = idx < prims.scalar(prims.shape_of(xyz)[1], ms.int32)
+        filler = prims.gather(prims.select(found, idx, first), first, 2)
+        count = prims.reduce_sum(prims.cast(found, ms.int32), 2)
+        return prims.select(found, idx, filler), prims.cast(count, ms.int32)
+
+    return run

@@ -1,0 +1,137 @@
+"""The geometry of sliding windows, and the two operators in MindSpore's primitives."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import mindspore as ms
+from mindspore import Tensor, ops
+
+from ..backends.batching import unrolled
+from ..backends.planning import UNKNOWN, Function, Shape
+from . import prims
+from .checks import sum_dtype
+
+
+class Window(NamedTuple):
+    """Windows of ``size``, ``step`` apart, along axis ``dim`` >= 0 of a signal of ``shape``."""
+
+    shape: Shape
+    dim: int
+    size: int
+    step: int
+
+    @property
+    def length(self) -> int:
+        return self.shape[self.dim] if self.shape else 1
+
+    @property
+    def windows(self) -> int:
+        return UNKNOWN if self.length == UNKNOWN else (self.length - self.size) // self.step + 1
+
+    @property
+    def windows_shape(self) -> Shape:
+        if not self.shape:
+            return (self.size,)
+        return (*self.shape[: self.dim], self.windows, *self.shape[self.dim + 1 :], self.size)
+
+
+def _positions(length: Any, size: int, step: int) -> Tensor:
+    """The (windows, size) positions that the windows cover."""
+    # The modulo changes only a run-time length below `size`. That then gets a window,
+    # on which the lookup raises, instead of silently getting none.
+    starts = prims.arange(0, (length - size) % (length + 1) + 1, step)
+    return prims.expand(starts, 1) + prims.arange(0, size, 1)
+
+
+def unfold(window: Window, dtype: Any) -> Function:
+    """Returns ``x -> windows``."""
+    shape, dim, size, step = window
+    if prims.is_empty(window.windows_shape):
+        return prims.constant_zeros(window.windows_shape, dtype)
+    widen = prims.converter(dtype, prims.movable(dtype))
+    narrow = prims.converter(prims.movable(dtype), dtype)
+    size_last = (*range(dim + 1), *range(dim + 2, len(shape) + 1), dim + 1)
+
+    def of_scalar(x: Tensor) -> Tensor:
+        return narrow(prims.gather(prims.reshape(widen(x), (1,)), prims.arange(0, 1, 1), 0))
+
+    def along_last_axis(x: Tensor) -> Tensor:
+        return narrow(prims.gather(widen(x), _positions(prims.shape_of(x)[dim], size, step), dim))
+
+    def along_earlier_axis(x: Tensor) -> Tensor:
+        windows = prims.gather(widen(x), _positions(prims.shape_of(x)[dim], size, step), dim)
+        return narrow(prims.transpose(windows, size_last))
+
+    if not shape:
+        return of_scalar
+    return along_last_axis if dim == len(shape) - 1 else along_earlier_axis
+
+
+def fold(window: Window, dtype: Any, dynamic: bool) -> Function:
+    """Returns ``(grad_out, sizes) -> signal``."""
+    if not dynamic and prims.is_empty(window.windows_shape):
+        return prims.constant_zeros(window.shape, dtype)
+    widen = prims.converter(dtype, sum_dtype(dtype))
+    narrow = prims.converter(sum_dtype(dtype), dtype)
+    add = _add_by_segments(window) if dynamic else _add_by_col2im(window, sum_dtype(dtype))
+
+    def run(grad_out: Tensor, sizes: Tensor) -> Tensor:
+        return narrow(add(widen(grad_out), sizes))
+
+    return run
+
+
+def _add_by_col2im(window: Window, dtype: Any) -> Function:
+    """Needs no index tensor and no transpose, but takes the window count as a constant.
+
+    Position ``w * step + j`` is that of tap ``w`` of a kernel with dilation ``step``, at offset
+    ``j``. So the windows, as they lie in memory, are already columns of an image.
+    """
+    shape, dim, size, step = window
+    outer, inner = math.prod(shape[:dim]), math.prod(shape[dim + 1 :])
+    windows = window.windows
+    covered = (windows - 1) * step + size
+    # Col2Im is fastest along the width.
+    if inner == 1:
+        col2im, image, axis = ops.Col2Im((1, windows), (1, step)), (1, covered), 3
+    else:
+        col2im, image, axis = ops.Col2Im((windows, inner), (step, 1)), (covered, inner), 2
+    col2im = unrolled(col2im)
+    image_size = Tensor(image, ms.int32)
+    tail = [1, outer, *image]
+    tail[axis] = window.length - covered
+    tail_shape, join = tuple(tail), ops.Concat(axis)
+
+    def add(grad_out: Tensor) -> Tensor:
+        return col2im(prims.reshape(grad_out, (1, outer, windows * inner, size)), image_size)
+
+    def without_tail(grad_out: Tensor, sizes: Tensor) -> Tensor:
+        return prims.reshape(add(grad_out), shape)
+
+    def with_tail(grad_out: Tensor, sizes: Tensor) -> Tensor:
+        return prims.reshape(join((add(grad_out), prims.zeros(tail_shape, dtype))), shape)
+
+    return without_tail if covered == window.length else with_tail
+
+
+def _add_by_segments(window: Window) -> Function:
+    shape, dim, size, step = window
+    rank = len(shape)
+    others = (*range(dim), *range(dim + 1, rank))
+    windows_first = (dim, rank, *others)
+    signal_order = (*range(1, dim + 1), 0, *range(dim + 1, rank))
+
+    def add(grad_out: Tensor, sizes: Tensor) -> Tensor:
+        signal = prims.shape_of(sizes)[1:]
+        length = signal[dim]
+        positions = _positions(length, size, step)
+        wanted = signal[:dim] + (prims.shape_of(positions)[0],) + signal[dim + 1 :] + (size,)
+        segments = prims.in_range(positions, length)
+        rows = prims.require_shape(grad_out, prims.shape_of(grad_out), wanted)
+        rows = prims.transpose(rows, windows_first)
+        rows = prims.reshape(rows, prims.shape_of(segments) + signal[:dim] + signal[dim + 1 :])
+        return prims.transpose(prims.segment_sum(rows, segments, length), signal_order)
+
+    return add

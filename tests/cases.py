@@ -1,0 +1,198 @@
+"""One table of calls. Each property in test_table.py and test_features.py runs over all of it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Callable
+
+import mindspore as ms
+import numpy as np
+import pytest
+
+import ms_ops
+
+from . import reference
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    cell: Callable  # backend -> Cell
+    reference: Callable
+    # (draw, grown) -> arrays. With `grown`, each axis that may be dynamic has another extent.
+    sample: Callable
+    differentiable: tuple = ()
+    akg: bool = False
+
+    @property
+    def op(self):
+        return self.name.partition("-")[0]
+
+    def inputs(self, dtype=np.float32, grown=0, seed=0):
+        return list(self.sample(Draw(dtype, seed), grown))
+
+    def dynamic_inputs(self):
+        return [
+            ms.Tensor(shape=[a if a == b else None for a, b in zip(x.shape, y.shape)], dtype=x.dtype)
+            if x.shape != y.shape
+            else x
+            for x, y in zip(map(ms.Tensor, self.inputs()), self.inputs(grown=1))
+        ]
+
+
+class Draw:
+    def __init__(self, dtype, seed):
+        self.dtype, self.rng = dtype, np.random.default_rng(seed)
+
+    def floats(self, *shape):
+        """Away from ReLU's kink, and with few enough bits that every float dtype holds them."""
+        magnitudes = self.rng.integers(8, 64, shape) / 32
+        return np.asarray(magnitudes * self.rng.choice([-1, 1], shape), self.dtype)
+
+    def ints(self, low, high, *shape, dtype=np.int32):
+        return self.rng.integers(low, high, shape).astype(dtype)
+
+
+class FoldLike(ms.nn.Cell):
+    """unfold_grad with the sizes taken from a tensor, as dynamic shapes need."""
+
+    def __init__(self, dim, size, step, *, backend):
+        super().__init__()
+        self.dim, self.size, self.step, self.backend = dim, size, step, backend
+
+    def construct(self, grad_out, x):
+        return ms_ops.unfold_grad(
+            grad_out, x.shape, self.dim, self.size, self.step, backend=self.backend
+        )
+
+
+def _unfold(name, shape, growth, dim, size, step, akg=False):
+    def signal(draw, grown):
+        return draw.floats(*(extent + grown * extra for extent, extra in zip(shape, growth)))
+
+    def windows_and_signal(draw, grown):
+        x = signal(draw, grown)
+        return draw.floats(*reference.unfold(x, dim, size, step).shape), x
+
+    yield Case(
+        f"unfold-{name}",
+        partial(ms_ops.Unfold, dim, size, step),
+        lambda x: reference.unfold(x, dim, size, step),
+        lambda draw, grown: [signal(draw, grown)],
+        (0,),
+        akg,
+    )
+    yield Case(
+        f"unfold_grad-{name}",
+        partial(FoldLike, dim, size, step),
+        lambda grad_out, x: reference.unfold_grad(grad_out, x.shape, dim, size, step),
+        windows_and_signal,
+        (0,),
+        akg,
+    )
+
+
+def _mask(name, sample, akg=False):
+    return Case(
+        f"relu_grad_v3-{name}", ms_ops.ReluGradV3, reference.relu_grad_v3, sample, (1,), akg
+    )
+
+
+def _corners(draw, g):
+    batch, queries = 2 + g, 6 + 2 * g
+    return [
+        draw.floats(batch, 5 + g, 19),
+        draw.ints(0, 5, batch, queries, 3),
+        draw.floats(batch, queries, 3),
+    ]
+
+
+def _clouds(draw, g):
+    return [draw.floats(2 + g, 40 + 7 * g, 3), draw.floats(2 + g, 9 + g, 3)]
+
+
+def _ragged(draw, g):
+    return [*_clouds(draw, g), np.array([2, 33, 47][: 2 + g])]
+
+
+CASES = [
+    *_unfold("last", (2, 12), (1, 5), -1, 5, 2, akg=True),
+    *_unfold("middle", (2, 9, 5), (1, 4, 1), 1, 3, 1, akg=True),
+    *_unfold("gaps", (9, 2), (6, 0), 0, 2, 3),
+    Case(
+        "relu-matrix",
+        ms_ops.ReLU,
+        reference.relu,
+        lambda d, g: [d.floats(3 + g, 21 + g)],
+        (0,),
+        akg=True,
+    ),
+    _mask("same", lambda d, g: [d.floats(3 + g, 21), d.floats(3 + g, 21)]),
+    _mask("one", lambda d, g: [d.floats(5 + g, 4), d.floats(1, 1, 1)], akg=True),
+    _mask("both", lambda d, g: [d.floats(2 + g, 1, 5), d.floats(3 + g, 1)]),
+    Case(
+        "gather_point-int64",
+        ms_ops.GatherPoint,
+        reference.gather,
+        lambda d, g: [d.floats(2 + g, 5 + g, 3), d.ints(0, 5, 2 + g, 7 + g, dtype=np.int64)],
+        (0,),
+    ),
+    Case(
+        "group_point-int32",
+        ms_ops.GroupPoint,
+        reference.gather,
+        lambda d, g: [d.floats(2 + g, 5 + g, 18), d.ints(0, 5, 2 + g, 3 + g, 4)],
+        (0,),
+    ),
+    Case(
+        "three_interpolate-wide",
+        ms_ops.ThreeInterpolate,
+        reference.three_interpolate,
+        _corners,
+        (0, 2),
+    ),
+    Case(
+        "three_interpolate_grad-wide",
+        ms_ops.ThreeInterpolateGrad,
+        reference.three_interpolate_grad,
+        lambda d, g: [*_corners(d, g), d.floats(2 + g, 6 + 2 * g, 19)],
+        (2, 3),
+    ),
+    Case(
+        "farthest_point_sample-full",
+        partial(ms_ops.FarthestPointSample, 6),
+        partial(reference.farthest_point_sample, 6),
+        lambda d, g: _clouds(d, g)[:1],
+    ),
+    Case(
+        "farthest_point_sample-ragged",
+        partial(ms_ops.FarthestPointSample, 6),
+        partial(reference.farthest_point_sample, 6),
+        lambda d, g: [_clouds(d, g)[0], np.array([1, 20, 5][: 2 + g]), _ragged(d, g)[2]],
+    ),
+    Case(
+        "query_ball_point-ragged",
+        partial(ms_ops.QueryBallPoint, 1.75, 4),
+        partial(reference.query_ball_point, 1.75, 4),
+        _ragged,
+    ),
+    Case("knn_point-ragged", partial(ms_ops.KnnPoint, 5), partial(reference.knn_point, 5), _ragged),
+    Case("three_nn-full", ms_ops.ThreeNN, reference.three_nn, lambda d, g: _clouds(d, g)[::-1]),
+]
+
+
+def over(cases, backends=("native", "primitives")):
+    """Parametrises a test by case and back end. AKG compiles for seconds, so it gets a subset."""
+    pairs = [
+        pytest.param(case, backend, id=f"{case.name}-{backend}")
+        for case in cases
+        for backend in backends
+        if backend != "akg" or case.akg
+    ]
+    return pytest.mark.parametrize(("case", "backend"), pairs)
+
+
+DIFFERENTIABLE = [case for case in CASES if case.differentiable]
+SEARCHES = [case for case in CASES if not case.differentiable]
+EVERY_BACKEND = ("native", "primitives", "akg")

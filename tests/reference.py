@@ -1,0 +1,123 @@
+"""The operators as plain NumPy loops: the oracle. It imports nothing from ms_ops."""
+
+import numpy as np
+
+
+def unfold(x, dim, size, step):
+    if x.ndim == 0:
+        return x.reshape(1)[:size]
+    dim %= x.ndim
+    moved = np.moveaxis(x, dim, -1)
+    starts = range(0, x.shape[dim] - size + 1, step)
+    return np.stack([moved[..., start : start + size] for start in starts], axis=dim)
+
+
+def unfold_grad(grad_out, input_sizes, dim, size, step):
+    if len(input_sizes) == 0:
+        return np.asarray(grad_out.sum(), grad_out.dtype)
+    dim %= len(input_sizes)
+    result = np.zeros(input_sizes, np.promote_types(grad_out.dtype, np.float32))
+    for number, window in enumerate(np.moveaxis(grad_out, dim, 0)):
+        np.moveaxis(result, dim, -1)[..., number * step : number * step + size] += window
+    return result.astype(grad_out.dtype)
+
+
+def relu_grad_v3(x, y):
+    return np.where(x > 0, y.reshape(()) if y.size == 1 else y, np.zeros((), y.dtype))
+
+
+def relu(x):
+    return relu_grad_v3(x, x)
+
+
+def gather(points, idx):
+    result = np.zeros(idx.shape + points.shape[2:], points.dtype)
+    for position in np.ndindex(idx.shape):
+        result[position] = points[position[0], idx[position]]
+    return result
+
+
+def three_interpolate(points, idx, weight):
+    result = np.zeros(idx.shape[:2] + points.shape[2:], np.promote_types(points.dtype, np.float32))
+    for b, n, k in np.ndindex(idx.shape):
+        result[b, n] += weight[b, n, k] * points[b, idx[b, n, k]].astype(result.dtype)
+    return result.astype(points.dtype)
+
+
+def three_interpolate_grad(points, idx, weight, grad_out):
+    result = np.zeros(points.shape, np.promote_types(grad_out.dtype, np.float32))
+    for b, n, k in np.ndindex(idx.shape):
+        result[b, idx[b, n, k]] += weight[b, n, k] * grad_out[b, n].astype(result.dtype)
+    return result.astype(grad_out.dtype)
+
+
+def _widened(xyz):
+    return xyz.astype(np.promote_types(xyz.dtype, np.float32))
+
+
+def _candidates(xyz, b, lengths):
+    cloud = xyz[b, : xyz.shape[1] if lengths is None else lengths[b]]
+    return np.flatnonzero(np.isfinite(cloud).all(axis=1))
+
+
+def _squared(points, at):
+    with np.errstate(over="ignore"):
+        dx, dy, dz = (_widened(points) - _widened(at)).T
+        return dx * dx + dy * dy + dz * dz
+
+
+def farthest_point_sample(npoint, xyz, start=0, lengths=None):
+    result = np.zeros((len(xyz), npoint), np.int32)
+    result[:, 0] = start
+    for b in range(len(xyz)):
+        ids = _candidates(xyz, b, lengths)
+        nearest = np.full(len(ids), np.inf)
+        for turn in range(1, npoint):
+            latest = xyz[b, result[b, turn - 1]]
+            if np.isfinite(latest).all():
+                nearest = np.minimum(nearest, _squared(xyz[b, ids], latest))
+            if not (nearest > 0).any():
+                break
+            result[b, turn] = ids[nearest.argmax()]
+    return result
+
+
+def _searches(xyz, queries, lengths):
+    for b in range(len(xyz)):
+        ids = _candidates(xyz, b, lengths)
+        for m, query in enumerate(queries[b]):
+            if np.isfinite(query).all():
+                yield (b, m), ids, _squared(xyz[b, ids], query)
+
+
+def knn_point(k, xyz, queries, lengths=None):
+    distances = np.full((*queries.shape[:2], k), np.inf, _widened(xyz).dtype)
+    idx = np.zeros(distances.shape, np.int32)
+    for position, ids, squared in _searches(xyz, queries, lengths):
+        order = np.argsort(squared, kind="stable")[:k]
+        distances[position][: len(order)] = squared[order]
+        idx[position][: len(order)] = ids[order]
+    return distances, idx
+
+
+def three_nn(queries, known, lengths=None):
+    return knn_point(3, known, queries, lengths)
+
+
+def query_ball_point(radius, nsample, xyz, queries, lengths=None):
+    idx = np.zeros((*queries.shape[:2], nsample), np.int32)
+    count = np.zeros(queries.shape[:2], np.int32)
+    for position, ids, squared in _searches(xyz, queries, lengths):
+        hits = ids[np.sqrt(squared) < squared.dtype.type(radius)][:nsample]
+        count[position] = len(hits)
+        idx[position] = hits[0] if len(hits) else 0
+        idx[position][: len(hits)] = hits
+    return idx, count
+
+
+def round_to_bfloat16(values):
+    """The nearest bfloat16 values, ties to even, as float32."""
+    values = np.asarray(values, np.float32)
+    bits = values.view(np.uint32).astype(np.uint64)
+    rounded = (bits + 0x7FFF + (bits >> np.uint64(16)) % 2).astype(np.uint64) // 65536 * 65536
+    return np.where(np.isnan(values), values, np.asarray(rounded).astype(np.uint32).view(np.float32))

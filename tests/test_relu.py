@@ -1,0 +1,63 @@
+"""The contract of relu and relu_grad_v3: special values, dtypes and broadcasting."""
+
+import mindspore as ms
+import numpy as np
+import pytest
+from mindspore import Tensor
+
+import ms_ops
+
+from . import reference
+from .helpers import Gradients, assert_same, finish, fixed_arity
+
+
+every_backend = pytest.mark.parametrize("backend", ["native", "primitives", "akg"])
+NUMPY = {ms.float16: "f2", ms.bfloat16: "f4", ms.float32: "f4", ms.float64: "f8"}
+
+
+@every_backend
+@pytest.mark.parametrize("dtype", NUMPY, ids=str)
+def test_special_values(backend, mode, dtype):
+    tiny = 2.0**-133 if dtype == ms.bfloat16 else np.finfo(NUMPY[dtype]).smallest_subnormal
+    signs = np.array([0.0, -0.0, np.nan, -np.nan, np.inf, -np.inf, tiny, -tiny, 1, -1], NUMPY[dtype])
+    x, y = (grid.copy() for grid in np.meshgrid(signs, signs))
+    inputs = Tensor(x).astype(dtype), Tensor(y).astype(dtype)
+    results = ms_ops.ReluGradV3(backend=backend)(*inputs), ms_ops.ReLU(backend=backend)(inputs[0])
+    assert_same(results, (reference.relu_grad_v3(x, y), reference.relu(x)))
+    for result in finish(results):
+        assert not np.signbit(result[~(x > 0)]).any()
+
+
+@every_backend
+@pytest.mark.parametrize("dtype", ["i4", "i1", "u1"])
+def test_integers(backend, mode, dtype):
+    limits = np.iinfo(dtype)
+    x = np.resize(np.array([limits.min, 0, 1, limits.max, limits.min + 1], dtype), 77)
+    y = x[::-1].copy()
+    assert_same(ms_ops.ReluGradV3(backend=backend)(Tensor(x), Tensor(y)), reference.relu_grad_v3(x, y))
+    assert_same(ms_ops.ReLU(backend=backend)(Tensor(x)), reference.relu(x))
+
+
+@every_backend
+@pytest.mark.parametrize(
+    ("x_shape", "y_shape"),
+    [((), ()), ((), (1, 1)), ((), (4,)), ((3, 4), ()), ((4, 1), (5,)), ((0, 3), (1,)), ((1,), (2, 0))],
+)
+@pytest.mark.parametrize("dtype", [ms.float32, ms.bfloat16], ids=str)
+def test_broadcasting_and_its_gradient(backend, mode, x_shape, y_shape, dtype):
+    rng = np.random.default_rng(0)
+    x, y = (np.asarray(rng.integers(-3, 5, shape), np.float32) for shape in (x_shape, y_shape))
+    cell, inputs = ms_ops.ReluGradV3(backend=backend), (Tensor(x, dtype), Tensor(y, dtype))
+    assert_same(cell(*inputs), reference.relu_grad_v3(x, y))
+    units = np.eye(y.size, dtype=np.float32).reshape(y.size, *y_shape)
+    passed = np.array([reference.relu_grad_v3(x, unit).sum() for unit in units], np.float32)
+    assert_same(Gradients(cell)(*inputs), (np.zeros_like(x), passed.reshape(y_shape)))
+
+
+def test_dynamic_axes_may_broadcast_at_run_time(backend, graph_mode):
+    network = fixed_arity(Gradients(ms_ops.ReluGradV3(backend=backend)), 2)
+    network.set_inputs(*[Tensor(shape=[None, None], dtype=ms.float32)] * 2)
+    x = np.array([[1, -1, 1], [1, 1, -1]], np.float32)
+    for shape, passed in (((1, 3), [[2, 1, 1]]), ((2, 1), [[2], [2]]), ((2, 3), x > 0)):
+        gradient = network(Tensor(x), ms.ops.ones(shape))[1]
+        assert_same(gradient, np.array(passed, np.float32))

@@ -1,0 +1,132 @@
+"""Values, dtypes and derivatives of every operator, in both modes, on every back end."""
+
+import itertools
+
+import mindspore as ms
+import numpy as np
+import pytest
+
+from . import reference
+from .cases import CASES, DIFFERENTIABLE, EVERY_BACKEND, SEARCHES, over
+from .derivatives import Along, Quartic, assert_gradients, numeric
+from .helpers import Call, Gradients, as_tuple, assert_same, backends_in, finish, tensors
+
+
+@over(CASES, EVERY_BACKEND)
+def test_values_and_untouched_inputs(case, backend, mode):
+    arrays = case.inputs()
+    inputs = tensors(array.copy() for array in arrays)
+    assert_same(case.cell(backend=backend)(*inputs), case.reference(*arrays))
+    assert_same(inputs, arrays)
+
+
+@over(CASES)
+@pytest.mark.parametrize("dtype", [np.float16, np.float64])
+def test_other_floats(case, backend, mode, dtype):
+    arrays = case.inputs(dtype)
+    assert_same(case.cell(backend=backend)(*tensors(arrays)), case.reference(*arrays))
+
+
+@over(CASES, EVERY_BACKEND)
+def test_bfloat16_is_rounded_once(case, backend, mode):
+    arrays = case.inputs()
+    inputs = [x.astype(ms.bfloat16) if x.dtype == ms.float32 else x for x in tensors(arrays)]
+    result, expected = case.cell(backend=backend)(*inputs), case.reference(*arrays)
+    if case.differentiable:
+        assert result.dtype == ms.bfloat16
+        expected = reference.round_to_bfloat16(expected)
+    assert_same(result, expected)
+
+
+@over(CASES)
+def test_any_strides(case, backend, mode):
+    arrays = case.inputs()
+    views = [ms.Tensor(x.T.copy()).transpose(tuple(range(x.ndim))[::-1]) for x in arrays]
+    assert_same(case.cell(backend=backend)(*views), case.reference(*arrays))
+
+
+@over(CASES)
+def test_jit_and_eager_calls_in_graph_mode(case, backend):
+    arrays, cell = case.inputs(), case.cell(backend=backend)
+    assert_same(ms.jit(cell.construct)(*tensors(arrays)), case.reference(*arrays))
+    ms.set_context(mode=ms.GRAPH_MODE)
+    assert_same(cell.construct(*tensors(arrays)), case.reference(*arrays))
+
+
+@over(CASES, EVERY_BACKEND)
+def test_graph_holds_only_the_chosen_backend_and_no_python(case, backend, graph_mode):
+    cell = case.cell(backend=backend)
+    if case.differentiable:
+        cell = Gradients(Quartic(cell))
+    assert backends_in(cell, *tensors(case.inputs())) == {backend}
+
+
+def check_derivatives(case, backend, order):
+    arrays, rng = case.inputs(np.float64), np.random.default_rng(order)
+    for positions in itertools.product(case.differentiable, repeat=min(order, 2)):
+        steps = [(p, rng.uniform(0.5, 1, arrays[p].shape)) for p in (positions * 2)[:order]]
+        network = Quartic(case.cell(backend=backend))
+        for step in steps:
+            network = Along(network, *step)
+        terms = network(*tensors(arrays)).asnumpy()
+        assert abs(terms.sum() - numeric(case, arrays, steps)) < 1e-5 * np.abs(terms).sum()
+
+
+@over(DIFFERENTIABLE)
+@pytest.mark.parametrize("order", [1, 2, 3])
+def test_derivatives(case, backend, mode, order):
+    check_derivatives(case, backend, order)
+
+
+@over(DIFFERENTIABLE, ["akg"])
+def test_second_derivatives_on_akg(case, backend, mode):
+    check_derivatives(case, backend, 2)
+
+
+@over(DIFFERENTIABLE)
+@pytest.mark.parametrize("dtype", [ms.float16, ms.bfloat16], ids=str)
+def test_half_gradients_are_the_float32_ones_rounded(case, backend, mode, dtype):
+    arrays = case.inputs()
+    wide = tensors([*arrays, np.sign(case.reference(*arrays))])
+    narrow = [x.astype(dtype) if x.dtype == ms.float32 else x for x in wide]
+    gradients = Gradients(case.cell(backend=backend), sens=True)
+    exact, rounded = gradients(*wide), gradients(*narrow)
+    for position in case.differentiable:
+        assert rounded[position].dtype == dtype
+        assert_same(rounded[position], finish(exact[position].astype(dtype)))
+
+
+@over(DIFFERENTIABLE)
+def test_functional_gradient_interfaces(case, backend, mode):
+    arrays = case.inputs()
+    network, inputs = Quartic(case.cell(backend=backend)), tensors(arrays)
+    positions = case.differentiable
+
+    def by_position(gradients):
+        return dict(zip(positions, finish(gradients)))
+
+    assert_gradients(case, arrays, by_position(ms.grad(network, positions)(*inputs)))
+    assert_gradients(case, arrays, by_position(ms.jit(ms.grad(network, positions))(*inputs)))
+    assert_gradients(case, arrays, by_position(ms.grad(ms.jit(network.construct), positions)(*inputs)))
+    value, gradients = ms.value_and_grad(network, positions)(*inputs)
+    assert_same(value, case.reference(*arrays) ** 4, rtol=1e-6)
+    assert_gradients(case, arrays, by_position(gradients))
+
+
+@over(SEARCHES)
+def test_searches_add_nothing_to_any_derivative(case, backend, mode):
+    arrays, cell = case.inputs(), case.cell(backend=backend)
+    found = as_tuple(case.reference(*arrays))[0]
+    single = not isinstance(case.reference(*arrays), tuple)
+
+    def scaled_cube(*inputs):
+        result = cell(*inputs) if single else cell(*inputs)[0]
+        x = inputs[0]
+        return x * x * x * result[1].astype(ms.float32).sum()
+
+    first = Along(Call(scaled_cube), 0, np.ones_like(arrays[0]))
+    second = Along(first, 0, np.ones_like(arrays[0]))
+    scale = np.float32(found[1].sum())
+    assert scale > 0
+    assert_same(first(*tensors(arrays)), 3 * arrays[0] ** 2 * scale, rtol=1e-5)
+    assert_same(second(*tensors(arrays)), 6 * arrays[0] * scale, rtol=1e-5)
