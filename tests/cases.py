@@ -195,4 +195,5 @@ def over(cases, backends=("native", "primitives")):
 
 DIFFERENTIABLE = [case for case in CASES if case.differentiable]
 SEARCHES = [case for case in CASES if not case.differentiable]
+NOT_IN_ONNX = {"three_interpolate_grad", *(case.op for case in SEARCHES)}
 EVERY_BACKEND = ("native", "primitives", "akg")

@@ -11,7 +11,7 @@ from mindspore import nn
 
 import ms_ops
 
-from .cases import CASES, DIFFERENTIABLE, over
+from .cases import CASES, DIFFERENTIABLE, NOT_IN_ONNX, over
 from .derivatives import Quartic, assert_gradients, numeric
 from .helpers import Call, Gradients, as_tuple, assert_same, finish, fixed_arity, tensors
 
@@ -216,10 +216,14 @@ def test_mindir(case, backend, graph_mode):
         assert_same(loaded(*tensors(arrays)), case.reference(*arrays))
 
 
-@over(CASES, ["primitives"])
+@over(CASES)
 def test_onnx(case, backend, graph_mode):
     arrays = case.inputs()
     cell = fixed_arity(case.cell(backend=backend), len(arrays))
+    if backend == "native" or case.op in NOT_IN_ONNX:
+        with pytest.raises(ValueError, match=r"Use backend='primitives'|Export to MindIR"):
+            ms.export(cell, *tensors(arrays), file_name="model", file_format="ONNX")
+        return
     ms.export(cell, *tensors(arrays), file_name="model", file_format="ONNX")
     session = onnxruntime.InferenceSession("model.onnx")
     feed = {spec.name: array for spec, array in zip(session.get_inputs(), arrays)}

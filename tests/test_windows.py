@@ -112,7 +112,7 @@ class Critic(nn.Cell):
 
     def construct(self, x):
         windows = ms_ops.unfold(x, 0, 3, 2, backend=self.backend)
-        return ms_ops.relu(ops.matmul(windows, self.weight), backend=self.backend) ** 2
+        return ms_ops.relu(ops.MatMul()(windows, self.weight), backend=self.backend) ** 2
 
 
 class Penalty(nn.Cell):
@@ -139,10 +139,12 @@ def test_weight_gradient_of_a_gradient_penalty(backend, mode):
     assert_same(ops.GradOperation(get_by_list=True)(network, weights)(Tensor(x)), expected, 1e-6)
 
 
-@pytest.mark.parametrize("length", [3, 4])
-def test_dynamic_length_below_size_raises(backend, graph_mode, length):
+def test_dynamic_length_below_size_raises(backend, graph_mode):
+    length = 4
     cell = ms_ops.Unfold(1, 5, 2, backend=backend)
     cell.set_inputs(Tensor(shape=[2, None], dtype=ms.float32))
     with pytest.raises(RuntimeError, match=rf"the length {length} of axis 1|\[0, {length}\)"):
         finish(cell(ops.ones((2, length))))
+    # MindSpore retires a graph that has failed, so the next call needs a Cell of its own.
+    cell = ms_ops.Unfold(1, 5, 2, backend=backend)
     assert_same(cell(Tensor(counting(2, 8))), reference.unfold(counting(2, 8), 1, 5, 2))

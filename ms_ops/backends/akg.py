@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import atexit
 import functools
 import hashlib
 import importlib.util
 import linecache
 import math
 import os
+import shutil
 import sys
+import tempfile
 from typing import Any, Callable
 
 import mindspore
@@ -36,6 +39,19 @@ def shape_obstacle(*shapes: tuple[int, ...]) -> str | None:
     return None
 
 
+@functools.cache
+def _choose_build_folder() -> None:
+    """Gives AKG an absolute folder for its files, for as long as the process lives.
+
+    Its default is the working directory, and a compile after a change of directory crashes.
+    """
+    folder = os.environ.get("MS_COMPILER_CACHE_PATH")
+    if not folder and os.environ.get("MS_COMPILER_CACHE_ENABLE") != "1":
+        folder, owner = tempfile.mkdtemp(prefix="ms_ops_akg_"), os.getpid()
+        atexit.register(lambda: os.getpid() == owner and shutil.rmtree(folder, ignore_errors=True))
+    os.environ["MS_COMPILER_CACHE_PATH"] = os.path.abspath(folder or os.curdir)
+
+
 @functools.lru_cache(256)
 def _function(source: str) -> Any:
     # MindSpore tells kernels apart by name and source, and reads the source through inspect.
@@ -49,5 +65,5 @@ def _function(source: str) -> Any:
 
 def kernel(source: str, shape: tuple[int, ...], dtype: Any, bprop: Callable[..., Any]) -> ops.Custom:
     """The kernel that ``source`` defines, with the shape and dtype of its result."""
-    function = _function(source)
-    return ops.Custom(function, shape, dtype, func_type="hybrid", bprop=bprop)
+    _choose_build_folder()
+    return ops.Custom(_function(source), shape, dtype, func_type="hybrid", bprop=bprop)

@@ -5,7 +5,9 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import sys
 import threading
+import traceback
 import warnings
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -28,7 +30,8 @@ class Request(NamedTuple):
     argument: Any
     default: str
     device: str
-    traced: bool
+    traced: bool  # the call becomes part of a graph
+    onnx: bool  # and that graph is for ONNX export
 
 
 # Open use_backend blocks, oldest first, as (thread, name, identity).
@@ -42,10 +45,18 @@ def _block_default() -> str | None:
     return (own or blocks)[-1][1] if blocks else None
 
 
+def _exporting_onnx() -> bool:
+    # MindSpore says what a compile is for only in its call, which may be on another thread.
+    stacks = (traceback.walk_stack(frame) for frame in sys._current_frames().values())
+    compiles = (frame for stack in stacks for frame, _ in stack if frame.f_code.co_name == "compile")
+    return any(str(frame.f_locals.get("phase")).startswith("export.onnx") for frame in compiles)
+
+
 def request(argument: Any, traced: bool) -> Request:
     """Pairs a call's ``backend`` argument with the current default and device."""
     default = (_blocks and _block_default()) or os.environ.get("MS_OPS_BACKEND") or "auto"
-    return Request(argument, default, ms.get_context("device_target"), traced)
+    device = ms.get_context("device_target")
+    return Request(argument, default, device, traced, traced and _exporting_onnx())
 
 
 def require_name(op: str, name: Any, source: str = "'backend'") -> None:
@@ -72,6 +83,12 @@ def resolve(op: str, wish: Request, akg_obstacle: str | None = "it has no such k
     else:
         name = wish.argument
         require_name(op, name)
+    if wish.onnx and name in ("native", "akg"):
+        raise BackendError(
+            f"For '{op}', the backend '{name}' cannot be exported to ONNX. Use backend='primitives'."
+        )
+    if wish.onnx:
+        return "primitives"
     if name == "auto":
         reason = obstacle("native", wish.device)
         if reason and wish.device == "CPU":

@@ -9,11 +9,12 @@ from __future__ import annotations
 import inspect
 from typing import Any
 
+import mindspore as ms
 from mindspore import Tensor, nn, ops
 
 from .planning import Function
 
-_copy = ops.Identity()
+_identity = ops.Identity()
 
 
 class _Composite(nn.Cell):
@@ -59,6 +60,11 @@ class _Quaternary(_Composite):
 
 def _unchanged(result: Tensor) -> Tensor:
     return result
+
+
+def _copy(result: Tensor) -> Tensor:
+    # Identity has no bfloat16 kernel, but such a result comes from a cast and is no view.
+    return result if result.dtype == ms.bfloat16 else _identity(result)
 
 
 def with_rule(forward: Function, rule: Function, traced: bool) -> nn.Cell:

@@ -55,9 +55,7 @@ def _compile(subject: Subject, report: Report) -> tuple[list[Node], Arrays | Non
         nodes = compiled_nodes(subject.forward, subject.prepare(GRAPH))
         if not nodes:
             report.add("MindSpore dumped no operator, so calls back into Python were not looked for.")
-        for node in nodes:
-            if node.calls_python:
-                report.add(failures.callback(node))
+        report.add(*failures.callbacks(nodes))
         return nodes, subject.run(subject.forward, GRAPH)
     except Exception as error:
         report.add(failures.unsupported(error, nodes) or failures.not_compiled(error, "The function"))

@@ -23,7 +23,7 @@ from .subject import GRAPH, PYNATIVE, Arrays, Subject
 EPSILONS = {ms.float64: 2.0**-52, ms.float32: 2.0**-23, ms.float16: 2.0**-10, ms.bfloat16: 2.0**-7}
 # Parameters are judged in at most this many groups, which bounds the number of runs.
 _PARAMETER_GROUPS = 8
-_BROKEN_IN_PYNATIVE = ("Concat", "ReduceSum", "SumExt", "ReduceMean", "MeanExt", "Flatten", "Reshape")
+_BROKEN_IN_PYNATIVE = ("Concat", "ReduceSum", "SumExt", "ReduceMean", "MeanExt", "MatMulExt", "MatMul", "Flatten", "Reshape")
 
 
 class _FrozenSearches:
@@ -90,9 +90,8 @@ class DerivativeCheck:
         for mode, gradient in gradients.items():
             try:
                 if mode == GRAPH and not any(node.calls_python for node in self.nodes):
-                    for node in compiled_nodes(gradient, self.subject.prepare(mode)):
-                        if node.calls_python:
-                            self.report.add(failures.callback(node))
+                    nodes = compiled_nodes(gradient, self.subject.prepare(mode))
+                    self.report.add(*failures.callbacks(nodes))
                 claims[mode] = self.subject.run(gradient, mode)
             except Exception as error:
                 self.report.add(self._failure(error, mode, order))
@@ -197,7 +196,7 @@ class DerivativeCheck:
                 return finding.fix, (finding.file, finding.line)
         if eager_only:
             fix = (
-                "MindSpore's higher derivatives through concat, sum, mean and some reshapes are wrong "
+                "MindSpore's higher derivatives through concat, sum, mean, ops.matmul and some reshapes are wrong "
                 "in PyNative mode. Use GRAPH_MODE, or put that operator in a Cell with a bprop."
             )
             suspects = [n.place for op in _BROKEN_IN_PYNATIVE for n in self.nodes if n.op == op]
@@ -216,8 +215,10 @@ class DerivativeCheck:
 
 def alike(first: np.ndarray, second: np.ndarray, epsilon: float) -> bool:
     """Equal but for rounding, judged against the largest element."""
-    if first.shape != second.shape:
+    # JIT fallback returns a 0-d value with the shape (1,).
+    if first.shape != second.shape and not first.size == second.size == 1:
         return False
+    second = second.reshape(first.shape)
     if first.dtype.kind not in "fc" and second.dtype.kind not in "fc":
         return bool(np.array_equal(first, second))
     scale = float(np.abs(first[np.isfinite(first)]).max(initial=0))

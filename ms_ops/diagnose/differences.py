@@ -94,10 +94,11 @@ class Differences:
                 return Verdict(RIGHT, claimed, measured)
             bend = abs((rise - fall).sum()) / step
             rows.append((claimed, measured, scale, noise, bend))
-        return _compare(rows)
+        # Kernels such as tanh are approximations, whose slope is off where it is nearly flat.
+        return _compare(rows, floor=self.epsilon**0.5 * float(np.linalg.norm(centre)))
 
 
-def _compare(rows: list[tuple[float, float, float, float, float]]) -> Verdict:
+def _compare(rows: list[tuple[float, float, float, float, float]], floor: float) -> Verdict:
     """Trusts the step whose neighbour agrees with it best."""
     candidates = []
     for coarse, (claimed, measured, scale, noise, bend) in zip(rows, rows[1:]):
@@ -109,6 +110,6 @@ def _compare(rows: list[tuple[float, float, float, float, float]]) -> Verdict:
     doubt, claimed, measured, scale, bend = min(candidates)
     error = abs(claimed - measured)
     smooth = bend + doubt < TOLERANCE * abs(measured)
-    if error > TOLERANCE * scale + 4 * doubt or (smooth and not np.isfinite(claimed)):
+    if error > max(TOLERANCE * scale + 4 * doubt, floor) or (smooth and not np.isfinite(claimed)):
         return Verdict(WRONG, claimed, measured, smooth)
-    return Verdict(RIGHT if 4 * doubt <= 2 * TOLERANCE * scale else UNCLEAR, claimed, measured)
+    return Verdict(RIGHT if error + doubt <= 2 * TOLERANCE * scale else UNCLEAR, claimed, measured)

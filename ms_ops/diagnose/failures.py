@@ -62,7 +62,13 @@ def not_compiled(error: BaseException, what: str) -> Finding:
     return Finding("out-of-graph", message, fix, *places.of_error(error))
 
 
-def callback(node: Node) -> Finding:
+def callbacks(nodes: Sequence[Node]) -> list[Finding]:
+    """The findings for nodes that call Python. One with no line only follows from the others."""
+    findings = [_callback(node) for node in nodes if node.calls_python]
+    return [finding for finding in findings if finding.file] or findings
+
+
+def _callback(node: Node) -> Finding:
     if node.func_type == "pyfunc" or node.op == "PyFunc":
         message = "A pyfunc operator calls back into Python each time the graph runs."
         fix = 'Compose it of mindspore.ops, or compile it: ops.Custom(func_type="aot").'

@@ -41,11 +41,12 @@ class Report:
         """Whether there is no finding."""
         return not self.findings
 
-    def add(self, item: Finding | str) -> None:
-        """Records a finding or a note, once."""
-        items: list = self.notes if isinstance(item, str) else self.findings
-        if item not in items:
-            items.append(item)
+    def add(self, *items: Finding | str) -> None:
+        """Records findings and notes, each once."""
+        for item in items:
+            known: list = self.notes if isinstance(item, str) else self.findings
+            if item not in known:
+                known.append(item)
 
     def __str__(self) -> str:
         count = len(self.findings)

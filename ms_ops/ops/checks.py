@@ -87,6 +87,13 @@ class Checks:
             agree(value.shape, wanted), name, f"have the shape {wanted} {reason}", value.shape
         )
 
+    def not_for_onnx(self, wish: choice.Request, lacking: str) -> None:
+        if wish.onnx:
+            raise choice.BackendError(
+                f"For '{self.op}', MindSpore's ONNX exporter has no {lacking}. Export to MindIR "
+                "instead, or compute this outside the exported model and pass it in."
+            )
+
     def range_watcher(self, name: str, low: int, high: int, in_graph: bool) -> Function:
         """Passes an integer tensor through. In an eager call, it first checks the values.
 

@@ -130,6 +130,7 @@ def _plan_spread(
     check.tensor("grad_out", grad_out, FLOATS)
     check.shape("grad_out", grad_out, shape, "of the interpolated features")
     result = Spec(check.result(points.shape), grad_out.dtype)
+    check.not_for_onnx(wish, "scatter-add")
     backend = choice.resolve(check.op, wish)
 
     def rule(

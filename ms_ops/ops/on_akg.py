@@ -13,11 +13,15 @@ from ..backends import akg
 from ..backends.planning import Function, Shape, Spec
 from ..backends.primitives import with_rule
 from . import prims
-from .checks import sum_dtype
+from .checks import HALVES, sum_dtype
 from .windows_primitives import Window
 
 # What stands in for the dtypes that AKG lacks.
-_STAND_INS = {ms.bfloat16: ms.float32, ms.bool_: ms.int8, ms.uint16: ms.int32, ms.uint32: ms.int64, ms.uint64: ms.int64, ms.int16: ms.int32}
+_STAND_INS = {
+    **dict.fromkeys(HALVES, ms.float32),
+    **dict.fromkeys((ms.bool_, ms.uint8, ms.int16, ms.uint16), ms.int32),
+    **dict.fromkeys((ms.uint32, ms.uint64), ms.int64),
+}
 
 
 def _name(dtype: Any) -> str:

@@ -16,7 +16,7 @@ from .broadcast import sum_like
 from .checks import FLOATS, Checks, Operator
 
 _DTYPES = (*FLOATS, ms.int32, ms.int8, ms.uint8)
-_atan2 = ops.Atan2()
+_angle, _complex = ops.Angle(), ops.Complex()
 
 
 def _broadcast(check: Checks, x: Shape, y: Shape) -> Shape:
@@ -30,7 +30,7 @@ def _broadcast(check: Checks, x: Shape, y: Shape) -> Shape:
     return tuple(reversed(result))
 
 
-def _primitives_mask(x: Spec, y: Spec, shape: Shape, device: str) -> Function:
+def _primitives_mask(x: Spec, y: Spec, shape: Shape, wish: choice.Request) -> Function:
     if prims.is_empty(x.shape, y.shape):
         return prims.constant_zeros(shape, x.dtype)
     wide = prims.movable(x.dtype)
@@ -40,9 +40,9 @@ def _primitives_mask(x: Spec, y: Spec, shape: Shape, device: str) -> Function:
     def by_comparison(x: Tensor) -> Tensor:
         return x > zero
 
-    # A compiled graph on CPU compares subnormals as zero, but atan2(x, 0) is +-pi/2 for them.
+    # A compiled graph on CPU compares subnormals as zero, but the angle of i*x is +-pi/2 for them.
     def by_angle(x: Tensor) -> Tensor:
-        return _atan2(x, prims.zeros_like(x)) > zero
+        return _angle(_complex(prims.zeros_like(x), x)) > zero
 
     ones = (1,) * len(shape)
 
@@ -52,7 +52,7 @@ def _primitives_mask(x: Spec, y: Spec, shape: Shape, device: str) -> Function:
     def to_rank(y: Tensor) -> Tensor:
         return prims.reshape(y, ones)
 
-    flushed = device == "CPU" and wide in (ms.float32, ms.float64)
+    flushed = wish.device == "CPU" and not wish.onnx and wide in (ms.float32, ms.float64)
     positive = by_angle if flushed else by_comparison
     trim = to_rank if len(y.shape) > len(shape) else keep
 
@@ -75,7 +75,7 @@ def _plan_relu(x: Spec, wish: choice.Request) -> Function:
         return native.kernel("Relu", [(x.shape, x.dtype)], rule, traced=wish.traced)
     if backend == "akg":
         return on_akg.mask([x], x.shape, rule, wish.traced)
-    mask = _primitives_mask(x, x, x.shape, wish.device)
+    mask = _primitives_mask(x, x, x.shape, wish)
 
     def forward(x: Tensor) -> Tensor:
         return mask(x, x)
@@ -103,7 +103,7 @@ def _plan_mask(x: Spec, y: Spec, wish: choice.Request) -> Function:
         return native.kernel("ReluGradV3", [(shape, x.dtype)], rule, traced=wish.traced)
     if backend == "akg":
         return on_akg.mask([x, y], shape, rule, wish.traced)
-    return with_rule(_primitives_mask(x, y, shape, wish.device), rule, wish.traced)
+    return with_rule(_primitives_mask(x, y, shape, wish), rule, wish.traced)
 
 
 def relu(x: Tensor, *, backend: str | None = None) -> Tensor:

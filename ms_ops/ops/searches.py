@@ -139,6 +139,7 @@ def _plan_sample(
         points = _MAX_POINTS if xyz.shape[1] == UNKNOWN else xyz.shape[1]
         check.require(0 <= check.integer("start", start) < points, "start", f"be in [0, {points})", start)
     result = Spec(check.result((xyz.shape[0], npoint)), ms.int32)
+    check.not_for_onnx(wish, "loop or ordered search")
     if choice.resolve(check.op, wish) == "native":
         sample = _native_search("FarthestPointSample", [result], lengths, wish.traced, npoint)
     else:
@@ -183,6 +184,7 @@ def _plan_nearest(
     k = check.integer("k", k, 1)
     _checked_cloud(check, name, xyz, lengths)
     shape = _checked_queries(check, name, xyz, queries, k)
+    check.not_for_onnx(wish, "loop or ordered search")
     if choice.resolve(op, wish) == "native":
         results = [Spec(shape, sum_dtype(xyz.dtype)), Spec(shape, ms.int32)]
         search = _native_search(symbol, results, lengths, wish.traced, k)
@@ -201,6 +203,7 @@ def _plan_ball(
     _checked_cloud(check, "xyz", xyz, lengths)
     shape = _checked_queries(check, "xyz", xyz, queries, nsample)
     limit = _squared_limit(radius, xyz.dtype)
+    check.not_for_onnx(wish, "loop or ordered search")
     if choice.resolve(check.op, wish) == "native":
         results = [Spec(shape, ms.int32), Spec(shape[:2], ms.int32)]
         search = _native_search("QueryBallPoint", results, lengths, wish.traced, nsample, limit)

@@ -101,7 +101,7 @@ def _plan_fold(
     # A graph takes no constant with an extent above 2**31.
     sized = wish.traced and (dynamic or max(window.shape, default=0) < 2**31)
     if backend == "primitives":
-        fold = with_rule(windows_primitives.fold(window, grad_out.dtype, dynamic), rule, wish.traced)
+        fold = with_rule(windows_primitives.fold(window, grad_out.dtype, dynamic, wish.onnx), rule, wish.traced)
     elif backend == "akg":
         fold = _akg_fold(window, grad_out.dtype, rule, wish.traced)
     else:

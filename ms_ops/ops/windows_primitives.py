@@ -6,6 +6,7 @@ import math
 from typing import Any, NamedTuple
 
 import mindspore as ms
+import numpy as np
 from mindspore import Tensor, ops
 
 from ..backends.batching import unrolled
@@ -69,13 +70,16 @@ def unfold(window: Window, dtype: Any) -> Function:
     return along_last_axis if dim == len(shape) - 1 else along_earlier_axis
 
 
-def fold(window: Window, dtype: Any, dynamic: bool) -> Function:
+def fold(window: Window, dtype: Any, dynamic: bool, onnx: bool) -> Function:
     """Returns ``(grad_out, sizes) -> signal``."""
     if not dynamic and prims.is_empty(window.windows_shape):
         return prims.constant_zeros(window.shape, dtype)
     widen = prims.converter(dtype, sum_dtype(dtype))
     narrow = prims.converter(sum_dtype(dtype), dtype)
-    add = _add_by_segments(window) if dynamic else _add_by_col2im(window, sum_dtype(dtype))
+    if dynamic:
+        add = _add_by_segments(window)
+    else:
+        add = (_add_by_lookup if onnx else _add_by_col2im)(window, sum_dtype(dtype))
 
     def run(grad_out: Tensor, sizes: Tensor) -> Tensor:
         return narrow(add(widen(grad_out), sizes))
@@ -114,6 +118,26 @@ def _add_by_col2im(window: Window, dtype: Any) -> Function:
         return prims.reshape(join((add(grad_out), prims.zeros(tail_shape, dtype))), shape)
 
     return without_tail if covered == window.length else with_tail
+
+
+def _add_by_lookup(window: Window, dtype: Any) -> Function:
+    """Slow, but the ONNX exporter knows no scatter-add: each position looks up its windows."""
+    shape, dim, size, step = window
+    outer, inner = math.prod(shape[:dim]), math.prod(shape[dim + 1 :])
+    windows, positions = window.windows, np.arange(window.length)
+    numbers = positions // step - np.arange(-(-size // step))[:, None]
+    offsets = positions - numbers * step
+    inside = (numbers >= 0) & (numbers < windows) & (offsets < size)
+    sources = Tensor(np.where(inside, numbers * size + offsets, windows * size))
+    join = ops.Concat(1)
+
+    def add(grad_out: Tensor, sizes: Tensor) -> Tensor:
+        rows = prims.transpose(prims.reshape(grad_out, (outer, windows, inner, size)), (0, 1, 3, 2))
+        rows = prims.reshape(rows, (outer, windows * size, inner))
+        rows = join((rows, prims.zeros((outer, 1, inner), dtype)))
+        return prims.reshape(prims.reduce_sum(prims.gather(rows, sources, 1), 1), shape)
+
+    return add
 
 
 def _add_by_segments(window: Window) -> Function:

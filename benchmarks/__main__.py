@@ -1,0 +1,73 @@
+"""Times ms_ops against its peers, prints a table, and saves JSON and a chart."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import importlib.metadata
+import importlib.util
+import platform
+import re
+from pathlib import Path
+from typing import Any
+
+from ms_ops.backends import native
+
+from . import growth, peers, points, relu, report, training, windows
+
+SUITES = {
+    "windows": windows.rows,
+    "relu": relu.rows,
+    "calls": relu.small_calls,
+    "dynamic": windows.dynamic,
+    "points": points.rows,
+    "perplexity": growth.perplexity,
+    "growth": growth.rows,
+    "training": training.rows,
+}
+BACKENDS = ("native", "primitives", "akg")
+
+
+def describe_machine() -> dict[str, Any]:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    machine = {
+        "cpu": model[1] if model else platform.machine(),
+        "instructions": native.library().MsOpsInstructionSet().decode(),
+        "threads": native.library().MsOpsThreads(),
+        "python": platform.python_version(),
+        "streaming GB/s": peers.streaming_rate(),
+    }
+    for package in ("mindspore", "torch", "scipy", "pykdtree", "fpsample"):
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            machine[package] = importlib.metadata.version(package)
+    return machine
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--suites", nargs="+", choices=SUITES, default=list(SUITES))
+    parser.add_argument("--backends", nargs="+", choices=BACKENDS, default=BACKENDS)
+    parser.add_argument("--output", type=Path, default=Path("output"), help="folder for the files")
+    options = parser.parse_args()
+    if native.obstacle():
+        parser.error(f"the benchmark needs the native back end, but {native.obstacle()}")
+    options.output.mkdir(parents=True, exist_ok=True)
+
+    machine, rows = describe_machine(), []
+    print(machine, report.HEADER, sep="\n\n")
+    for suite in options.suites:
+        for row in SUITES[suite](options.backends):
+            if row.gb_per_s and machine["streaming GB/s"]:
+                row.share_of_stream = row.gb_per_s / machine["streaming GB/s"]
+            rows.append(row)
+            print(report.line(row), flush=True)
+    print("", report.summary(rows), sep="\n")
+    report.save_json(options.output / "benchmark.json", machine, rows)
+    if importlib.util.find_spec("matplotlib"):
+        title = f"ms_ops, native back end, graph mode: {machine['cpu']}, {machine['threads']} threads"
+        report.save_chart(options.output / "benchmark.png", title, rows)
+    print(f"\nSaved in {options.output}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,46 @@
+"""relu_grad_v3 against MindSpore's ReluGrad, and the cost of a call on a tiny tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import mindspore as ms
+import numpy as np
+from mindspore import ops
+
+import ms_ops
+from ms_ops.backends import native
+
+from . import peers
+from .timing import MODES, Row, make_row, measure, measure_in
+
+
+def rows(backends: Sequence[str]) -> Iterator[Row]:
+    x, y = (ms.Tensor(a) for a in np.random.default_rng(0).standard_normal((2, 2**24), np.float32))
+    moved = 3 * x.nbytes
+    for mode in MODES:
+        stock = ("ReluGrad", measure_in(mode, ops.auto_generate.ReluGrad(), y, x))
+        for backend in backends:
+            timing = measure_in(mode, ms_ops.ReluGradV3(backend=backend), x, y)
+            yield make_row(("relu_grad_v3", "2**24", mode, backend), timing, stock, moved)
+            for dtype in (ms.float16, ms.bfloat16) if backend == "native" else ():
+                half = measure_in(mode, ms_ops.ReluGradV3(backend=backend), x.astype(dtype), y.astype(dtype))
+                labels = (f"relu_grad_v3, {str(dtype).lower()}", "2**24", mode, backend)
+                yield make_row(labels, half, ("float32", timing), moved // 2)
+
+
+def small_calls(_: Sequence[str]) -> Iterator[Row]:
+    x, pairs = ops.ones(16), ops.ones((8, 2))
+    bare = ops.Custom(f"{native.library_path()}:MsOpsReluGradV3", lambda a, _: a, lambda a, _: a, "aot")
+    peer = ("bare ops.Custom", measure(lambda: bare(x, x).asnumpy()))
+    calls = {
+        "relu_grad_v3": lambda: ms_ops.relu_grad_v3(x, x, backend="native").asnumpy(),
+        "unfold": lambda: ms_ops.unfold(x, 0, 2, 2, backend="native").asnumpy(),
+        "unfold_grad": lambda: ms_ops.unfold_grad(pairs, (16,), 0, 2, 2, backend="native").asnumpy(),
+    }
+    timings = {case: measure(call) for case, call in calls.items()}
+    for case, timing in timings.items():
+        yield make_row(("16 elements", case, "pynative", "native"), timing, peer)
+    tiny = peers.timed("torch", lambda torch: torch.ones(16).relu)
+    labels = ("16 elements, against torch", "relu_grad_v3", "pynative", "native")
+    yield make_row(labels, timings["relu_grad_v3"], ("torch relu", tiny))

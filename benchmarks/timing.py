@@ -1,0 +1,128 @@
+"""Times whole calls, and holds a row of results."""
+
+from __future__ import annotations
+
+import statistics
+import threading
+import time
+from dataclasses import dataclass
+from typing import Any, Callable, NamedTuple
+
+import mindspore as ms
+import psutil
+from mindspore import nn
+from mindspore.common.api import _pynative_executor
+
+MODES = {"graph": ms.GRAPH_MODE, "pynative": ms.PYNATIVE_MODE}
+
+_ROUNDS, _ROUND_SECONDS = 5, 0.04
+# The idle workers of MindSpore, torch and OpenMP spin for a while, and would slow the next in line.
+_PAUSE_SECONDS = 0.25
+
+
+class Timing(NamedTuple):
+    seconds: float  # the median of the rounds' medians
+    spread: float  # the range of the rounds' medians, as a share of `seconds`
+    first: float  # the first call, which compiles
+
+
+@dataclass
+class Row:
+    group: str  # rows of one group share a geometric mean
+    case: str
+    mode: str
+    backend: str
+    ms: float
+    spread: float
+    compile_s: float
+    peer: str
+    peer_ms: float
+    gb_per_s: float | None = None
+    share_of_stream: float | None = None
+    peak_mb: float | None = None
+
+    @property
+    def ratio(self) -> float:
+        """How many times faster than the peer."""
+        return self.peer_ms / self.ms
+
+
+def make_row(
+    labels: tuple[str, str, str, str], ours: Timing, peer: tuple[str, Timing | None], moved: int = 0
+) -> Row:
+    """``labels`` are group, case, mode and back end; ``moved`` is the bytes read and written."""
+    name, theirs = peer
+    return Row(
+        *labels,
+        ms=ours.seconds * 1e3,
+        spread=ours.spread,
+        compile_s=max(ours.first - ours.seconds, 0),
+        peer=name,
+        peer_ms=theirs.seconds * 1e3 if theirs else float("nan"),
+        gb_per_s=moved / ours.seconds / 1e9 if moved else None,
+    )
+
+
+def _once(call: Callable[[], Any]) -> float:
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+def measure(call: Callable[[], Any]) -> Timing:
+    time.sleep(_PAUSE_SECONDS)
+    first = _once(call)
+    warm = _once(call)
+    calls = max(1, min(500, int(_ROUND_SECONDS / warm)))
+    rounds = [statistics.median(_once(call) for _ in range(calls)) for _ in range(_ROUNDS if warm < 1 else 1)]
+    seconds = statistics.median(rounds)
+    return Timing(seconds, (max(rounds) - min(rounds)) / seconds, first)
+
+
+class Call(nn.Cell):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(auto_prefix=False)
+        self.function = function
+
+    def construct(self, *inputs: ms.Tensor) -> Any:
+        return self.function(*inputs)
+
+
+def finish(result: Any) -> None:
+    """Calls are asynchronous. On CPU asnumpy waits and does not copy."""
+    for tensor in result if isinstance(result, tuple) else (result,):
+        if isinstance(tensor, tuple):
+            finish(tensor)
+        elif tensor.dtype == ms.bfloat16:
+            _pynative_executor.sync()
+        else:
+            tensor.asnumpy()
+
+
+def measure_in(mode: str, function: Callable[..., Any], *inputs: ms.Tensor) -> Timing:
+    """Times a Cell, or a function inside one, up to its finished result."""
+    cell = function if isinstance(function, nn.Cell) else Call(function)
+    ms.set_context(mode=MODES[mode])
+    try:
+        return measure(lambda: finish(cell(*inputs)))
+    finally:
+        ms.set_context(mode=ms.PYNATIVE_MODE)
+
+
+def peak_growth(call: Callable[[], Any]) -> int:
+    """The most bytes by which the process's resident memory grows during a call."""
+    process, done = psutil.Process(), threading.Event()
+    sizes = [process.memory_info().rss]
+
+    def sample() -> None:
+        while not done.wait(0.002):
+            sizes.append(process.memory_info().rss)
+
+    sampler = threading.Thread(target=sample)
+    sampler.start()
+    try:
+        call()
+    finally:
+        done.set()
+        sampler.join()
+    return max(*sizes, process.memory_info().rss) - sizes[0]

@@ -1,0 +1,86 @@
+"""unfold and unfold_grad against torch, in half precision, and with dynamic shapes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import mindspore as ms
+import numpy as np
+
+import ms_ops
+
+from . import peers
+from .timing import MODES, Row, make_row, measure_in
+
+Geometry = tuple[tuple[int, ...], int, int, int]
+
+USES: dict[str, Geometry] = {
+    "audio frames": ((64, 160000), 1, 400, 160),
+    "time-series patches": ((32, 224, 512), 2, 16, 8),
+    "dense windows": ((256, 4096), 1, 64, 1),
+    "local attention": ((32, 2048, 64), 1, 16, 8),
+    "CANN test shape": ((1, 3, 3, 658, 658), 4, 20, 2),
+    "image patches": ((64, 3, 224, 224), 2, 16, 16),
+}
+OTHER_KINDS: dict[str, Geometry] = {
+    "one long row": ((8_000_000,), 0, 1024, 256),
+    "dim 0": ((300, 20000), 0, 5, 2),
+    "odd size and step": ((97, 50021), 1, 37, 11),
+    "gaps": ((128, 100000), 1, 25, 40),
+    "3-tap convolution": ((32, 16, 112, 112), 3, 3, 1),
+    "3 channels last": ((48, 40000, 3), 1, 50, 20),
+}
+
+
+def _rows(suffix: str, case: str, geometry: Geometry, backends: Sequence[str]) -> Iterator[Row]:
+    shape, *window = geometry
+    signal = np.random.default_rng(0).random(shape, np.float32)
+    x = ms.Tensor(signal)
+    windows = ms_ops.unfold(x, *window).asnumpy().copy()
+    grad, moved = ms.Tensor(windows), signal.nbytes + windows.nbytes
+    torch_fold = peers.timed(
+        "torch", lambda t: lambda: t.ops.aten.unfold_backward(t.from_numpy(windows), shape, *window)
+    )
+    torch_unfold = peers.timed("torch", lambda t: lambda: t.from_numpy(signal).unfold(*window).contiguous())
+    operators = (
+        ("unfold_grad", ms_ops.UnfoldGrad, geometry, grad, ("aten.unfold_backward", torch_fold)),
+        ("unfold", ms_ops.Unfold, window, x, ("torch unfold.contiguous", torch_unfold)),
+    )
+    for op, cell, arguments, operand, peer in operators:
+        for mode in MODES:
+            for backend in backends:
+                timing = measure_in(mode, cell(*arguments, backend=backend), operand)
+                yield make_row((op + suffix, case, mode, backend), timing, peer, moved)
+                if backend != "native":
+                    continue
+                for dtype in (ms.float16, ms.bfloat16):
+                    half = measure_in(mode, cell(*arguments, backend=backend), operand.astype(dtype))
+                    labels = (f"{op}, {str(dtype).lower()}", case, mode, backend)
+                    yield make_row(labels, half, ("float32", timing), moved // 2)
+
+
+class _RoundTrip(ms.nn.Cell):
+    def __init__(self, window: Sequence[int], backend: str) -> None:
+        super().__init__()
+        (self.dim, self.size, self.step), self.backend = window, backend
+
+    def construct(self, x: ms.Tensor) -> ms.Tensor:
+        frames = ms_ops.unfold(x, self.dim, self.size, self.step, backend=self.backend)
+        return ms_ops.unfold_grad(frames, x.shape, self.dim, self.size, self.step, backend=self.backend)
+
+
+def dynamic(backends: Sequence[str]) -> Iterator[Row]:
+    shape, *window = USES["audio frames"]
+    x = ms.Tensor(np.ones(shape, np.float32))
+    for backend in (name for name in backends if name != "akg"):
+        static = measure_in("graph", _RoundTrip(window, backend), x)
+        cell = _RoundTrip(window, backend)
+        cell.set_inputs(ms.Tensor(shape=[None, None], dtype=ms.float32))
+        labels = ("unfold + unfold_grad, dynamic", "audio frames", "graph", backend)
+        yield make_row(labels, measure_in("graph", cell, x), ("static shapes", static))
+
+
+def rows(backends: Sequence[str]) -> Iterator[Row]:
+    for suffix, cases in (("", USES), (", other kinds", OTHER_KINDS)):
+        for case, geometry in cases.items():
+            yield from _rows(suffix, case, geometry, backends)

@@ -1,0 +1,1 @@
+"""Runnable examples. Each script also runs on its own."""

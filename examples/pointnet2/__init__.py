@@ -1,0 +1,1 @@
+"""PointNet++ on ms_ops: ``python examples/pointnet2/train.py``."""
