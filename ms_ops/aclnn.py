@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, Callable, NamedTuple
+from typing import Any, Callable
 
 import mindspore as ms
 from mindspore import Tensor
@@ -42,12 +42,9 @@ class AclnnError(ValueError):
         self.status = status or next((code for code in _STATUS_NAMES if f"({code})" in message), 0)
 
 
-class Executor(NamedTuple):
-    """A validated call, for the second stage. It may be run more than once."""
-
-    op: str
-    arguments: Any
-    backend: Any
+# A validated call, to be handed to the second stage, which may run it more than once. It is a
+# plain tuple, since that is what a compiled graph can hold.
+Executor = tuple[str, tuple, str]
 
 
 class _Contract(Checks):
@@ -163,7 +160,7 @@ def unfold_grad_get_workspace_size(
         AclnnError: CANN would refuse the call.
     """
     workspace, name = _validate_fold(grad_out, input_sizes, dim, size, step, backend)()
-    return workspace, Executor("unfold_grad", (grad_out, tuple(input_sizes), dim, size, step), name)
+    return workspace, ("unfold_grad", (grad_out, tuple(input_sizes), dim, size, step), name)
 
 
 def unfold_grad(executor: Executor) -> Tensor:
@@ -184,7 +181,7 @@ def relu_grad_v3_get_workspace_size(
         AclnnError: CANN would refuse the call.
     """
     workspace, name = _validate_mask(x, y, backend)()
-    return workspace, Executor("relu_grad_v3", (x, y), name)
+    return workspace, ("relu_grad_v3", (x, y), name)
 
 
 def relu_grad_v3(executor: Executor) -> Tensor:

@@ -1,5 +1,6 @@
 import gc
 import os
+import sys
 
 # Strict syntax: code that needs Python at run time fails to compile instead of falling back.
 os.environ["MS_DEV_JIT_SYNTAX_LEVEL"] = "0"
@@ -41,3 +42,24 @@ def graph_mode():
 @pytest.fixture(params=["native", "primitives"])
 def backend(request):
     return request.param
+
+
+@pytest.fixture
+def no_eager_operators():
+    """Makes each operator launch from Python fail, as it does on Ascend's graph-only back end."""
+
+    def refuse(frame, event, function):
+        launches = event == "c_call" and function.__name__.startswith(("pyboost_", "run_op"))
+        methods = event == "c_call" and isinstance(getattr(function, "__self__", None), ms.Tensor)
+        if launches or (methods and function.__name__ != "asnumpy"):
+            raise RuntimeError(f"eager launch of {function.__name__}")
+
+    def refuse_arithmetic(*operands):
+        raise RuntimeError("eager launch of arithmetic")
+
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("add", "radd", "iadd", "sub", "mul", "truediv", "getitem", "gt", "ge", "eq"):
+            patch.setattr(ms.Tensor, f"__{name}__", refuse_arithmetic)
+        sys.setprofile(refuse)
+        yield
+        sys.setprofile(None)

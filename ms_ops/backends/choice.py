@@ -12,12 +12,13 @@ import warnings
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import mindspore as ms
 from mindspore import _c_expression
 
 from . import akg, native
 
 NAMES = ("auto", "native", "akg", "primitives")
+
+_context = _c_expression.MSContext.get_instance()
 
 
 class BackendError(ValueError, RuntimeError):
@@ -55,7 +56,8 @@ def _exporting_onnx() -> bool:
 def request(argument: Any, traced: bool) -> Request:
     """Pairs a call's ``backend`` argument with the current default and device."""
     default = (_blocks and _block_default()) or os.environ.get("MS_OPS_BACKEND") or "auto"
-    device = ms.get_context("device_target")
+    # mindspore.get_context would take a quarter as long as a whole small call.
+    device = _context.get_param(_c_expression.ms_ctx_param.device_target)
     return Request(argument, default, device, traced, traced and _exporting_onnx())
 
 

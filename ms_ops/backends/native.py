@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
+import math
 import os
 import sys
 from collections.abc import Sequence
@@ -17,6 +18,9 @@ from mindspore.common import dtype as mstype
 _FILE_NAME = "libms_ops_kernels.so"
 _NUMBER_BASE = 2**30
 LARGEST_NUMBER = 2**58
+# From this many result elements, a kernel gains more from a whole core than Python does from
+# running ahead of it.
+_LONG_LAUNCH = 2**19
 
 
 @functools.cache
@@ -78,10 +82,12 @@ def kernel(
     bprop: Callable[..., Any] | None,
     *,
     traced: bool,
-) -> ops.Custom:
+    inferable: bool = True,
+) -> Callable[..., Any]:
     """The library's kernel ``name``, with the (shape, dtype) of each of its results.
 
-    ``traced`` says that it becomes a node of a graph, as opposed to running eagerly.
+    ``traced`` says that it becomes a node of a graph, as opposed to running eagerly, and
+    ``inferable`` that the library can work out the results' shapes from the operands.
     """
     shapes: Any = tuple(shape for shape, _ in results)
     # Given a bare dtype, a compiled graph would return a 0-d result as a Python number.
@@ -91,7 +97,7 @@ def kernel(
     # Dynamic shapes and a loaded MindIR need inference in C++. An eager call is spared its dlopen.
     custom = ops.Custom(
         f"{library_path()}:MsOps{name}",
-        out_shape=None if traced else shapes,
+        out_shape=None if traced and inferable else shapes,
         out_dtype=None if traced and shapes != () else dtypes,
         func_type="aot",
         bprop=bprop,
@@ -100,4 +106,17 @@ def kernel(
     custom.add_prim_attr("multi_output", len(results) > 1)
     # PyNative caches a kernel by its attributes and inputs, not by out_shape.
     custom.add_prim_attr("result_shapes", str(shapes))
-    return custom
+    is_long = not traced and math.prod(results[0][0]) >= _LONG_LAUNCH
+    return _sleeping_through(custom) if is_long else custom
+
+
+def _sleeping_through(custom: ops.Custom) -> Callable[..., Any]:
+    """See csrc/launches.h."""
+
+    def run(*operands: ms.Tensor) -> Any:
+        ticket = library().MsOpsFinished()
+        result = custom(*operands)
+        library().MsOpsSleepThrough(ticket)
+        return result
+
+    return run

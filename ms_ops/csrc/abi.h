@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "jobs.h"
+#include "launches.h"
 
 #define MS_OPS_EXPORT extern "C" __attribute__((visibility("default")))
 
@@ -15,6 +16,7 @@
 #define MS_OPS_KERNEL(name, op, operands, run, infer, types)                                   \
   MS_OPS_EXPORT int name(int count, void** data, int* ranks, std::int64_t** shapes,            \
                          const char** dtypes, void*, void*) {                                  \
+    const ms_ops::Launch launch;                                                               \
     run(ms_ops::Call(op, operands, count, data, ranks, shapes, dtypes));                       \
     return 0;                                                                                  \
   }                                                                                            \

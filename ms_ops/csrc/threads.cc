@@ -113,6 +113,7 @@ class Pool {
   }
 
   void work() {
+    pthread_setname_np(pthread_self(), "ms_ops");
     std::unique_lock<std::mutex> lock(mutex_);
     for (;;) {
       wake_.wait(lock, [&] { return seats_ > 0; });

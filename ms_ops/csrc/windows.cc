@@ -110,7 +110,9 @@ void fold(const Call& call) {
   // A tile's rows lie along the signal; its columns are inner positions.
   job.tile_columns = std::min<int64_t>(job.inner, 512);
   if (job.inner < kQuad) {
-    job.tile_rows = job.inner == 1 ? 1024 : 512;
+    job.tile_rows = job.inner == 1 ? kFoldTile : 512;
+    // A few long rows must still give each thread some tiles.
+    if (job.outer * job.length < 16 * kFoldTile) job.tile_rows = 512;
   } else {
     job.tile_rows = std::max<int64_t>(16, kFoldTile / 2 / job.tile_columns);
     if (job.step <= job.tile_rows) job.tile_rows -= job.tile_rows % job.step;

@@ -105,7 +105,7 @@ def _plan_fold(
     elif backend == "akg":
         fold = _akg_fold(window, grad_out.dtype, rule, wish.traced)
     else:
-        fold = _native_fold(window, grad_out.dtype, rule, sized)
+        fold = _native_fold(window, grad_out.dtype, rule, wish.traced, sized)
     sizes = native.empty(window.shape if sized and not dynamic else ())
 
     def run_static(grad_out: Tensor, input_sizes: Any) -> Tensor:
@@ -129,11 +129,11 @@ def _akg_fold(window: Window, dtype: Any, rule: Function, traced: bool) -> Funct
     return run
 
 
-def _native_fold(window: Window, dtype: Any, rule: Function, traced: bool) -> Function:
+def _native_fold(window: Window, dtype: Any, rule: Function, traced: bool, sized: bool) -> Function:
     def bprop(grad_out: Tensor, packed: Tensor, sizes: Tensor, out: Tensor, dout: Tensor) -> Any:
         return rule(grad_out, sizes, out, dout)[0], packed, sizes
 
-    kernel = native.kernel("UnfoldGrad", [(window.shape, dtype)], bprop, traced=traced)
+    kernel = native.kernel("UnfoldGrad", [(window.shape, dtype)], bprop, traced=traced, inferable=sized)
     packed = native.pack(window.dim, window.size, window.step)
 
     def run(grad_out: Tensor, sizes: Tensor) -> Tensor:

@@ -37,19 +37,43 @@ template <class T> struct Row {
   }
 };
 
+// Both row loops fill positions [begin, begin + count) of a signal. They hand the sums over in
+// pieces of at most kPiece, to room(position in that range, items), which has a vector to spare.
+constexpr int64_t kPiece = 256;
+
+template <class T> struct Place {
+  T* items;
+  T* operator()(int64_t at, int64_t) const { return items + at; }
+};
+
 // Long windows: each is read straight through, and added to a tile of sums.
-template <class T>
-void fold_long(const WindowJob& job, const Row<T> row, int64_t begin, int64_t count, T* to) {
+template <class T, class Room>
+void fold_long(const WindowJob& job, const Row<T> row, int64_t begin, int64_t count, Room room) {
   using R = Row<T>;
   constexpr int kStep = R::kStep;
   const int64_t size = job.size, step = job.step;
-  alignas(kLineBytes) Sum<T> sums[kTileBytes / sizeof(double)];
-  for (int64_t at = 0; at < count; at += kStep) store(sums + at, typename R::Lanes{});
+  alignas(kLineBytes) Sum<T> sums[kFoldTile];
+  int64_t cleared = 0, written = 0;
+  const auto clear_to = [&](int64_t end) {
+    for (; cleared < end; cleared += kStep) store(sums + cleared, typename R::Lanes{});
+  };
+  // Writing sums as soon as they are final keeps reads and writes in flight together.
+  const auto write_piece = [&] {
+    const int64_t items = lesser(kPiece, count - written);
+    clear_to(written + items);
+    T* to = room(written, items);
+    for (int64_t at = 0; at < items; at += kStep) {
+      narrow<kStep>(to + at, load_lanes(sums + written + at));
+    }
+    written += items;
+  };
   const WindowRange range(job, begin, begin + count);
   const bool margin = row.has_margin(range.first, range.last, size);
   for (int64_t window = range.first; window < range.last; ++window) {
     const int64_t shift = window * step - begin, origin = row.base + window * row.pitch - shift;
     const int64_t low = greater<int64_t>(shift, 0), high = lesser(shift + size, count);
+    while (written + kPiece <= low) write_piece();
+    clear_to(high);
     if (!margin && !row.has_margin(window, window + 1, size)) {
       for (int64_t at = low; at < high; ++at) sums[at] += widen_one(row.items + (origin + at));
       continue;
@@ -71,7 +95,7 @@ void fold_long(const WindowJob& job, const Row<T> row, int64_t begin, int64_t co
     }
     if (at < high) add_edge(at);
   }
-  for (int64_t at = 0; at < count; at += kStep) narrow<kStep>(to + at, load_lanes(sums + at));
+  while (written < count) write_piece();
 }
 
 // floor(position / step), for a position that advances by a fixed stride.
@@ -90,53 +114,72 @@ struct Quotient {
 };
 
 // Short windows: each vector of the result is summed in a register, from all that overlap it.
-template <class T>
-void fold_short(const WindowJob& job, const Row<T> row, int64_t begin, int64_t count, T* to) {
+template <class T, class Room>
+void fold_short(const WindowJob& job, const Row<T> row, int64_t begin, int64_t count, Room room) {
   using R = Row<T>;
   using Offset = typename R::Offset;
   constexpr int kStep = R::kStep;
   const int64_t size = job.size, step = job.step, windows = job.windows, hop = row.pitch - step;
   Quotient ended(begin - size, kStep, step), begun(begin + kStep - 1, kStep, step);
   const bool margin = row.has_margin(greater<int64_t>(ended.value + 1, 0), windows, size);
-  for (int64_t at = 0; at < count; at += kStep, ended.advance(step), begun.advance(step)) {
+  const int64_t consumed = kStep * size * sizeof(T) / step + 1;
+  T* to = nullptr;
+  for (int64_t at = 0; at < count; at += kStep, to += kStep, ended.advance(step), begun.advance(step)) {
+    if (at % kPiece == 0) to = room(at, lesser(kPiece, count - at));
     const int64_t first = greater<int64_t>(ended.value + 1, 0);
     const int64_t last = lesser(begun.value + 1, windows);
     if (!margin && !row.has_margin(first, last, size)) {
-      fold_long(job, row, begin + at, lesser<int64_t>(kStep, count - at), to + at);
+      fold_long(job, row, begin + at, lesser<int64_t>(kStep, count - at), Place<T>{to});
       continue;
     }
+    prefetch_range(row.items, (row.base + last * row.pitch) * sizeof(T) + kReadAhead, consumed);
     typename R::Lanes sum{};
     auto offsets = lane_numbers<Offset>() + Offset(begin + at - first * step);
     int64_t from = row.base + begin + at + first * hop;
     for (int64_t window = first; window < last; ++window, from += hop, offsets -= Offset(step)) {
-      prefetch(row.items + from, kReadAhead);
       sum = R::add_inside(sum, row.items + from, offsets, size);
     }
-    narrow<kStep>(to + at, sum);
+    narrow<kStep>(to, sum);
   }
+}
+
+template <class T, class Room>
+MS_OPS_INLINE void fold_row(const WindowJob& job, Row<T> row, int64_t begin, int64_t count, Room room) {
+  job.size > 3 * Row<T>::kStep ? fold_long(job, row, begin, count, room)
+                               : fold_short(job, row, begin, count, room);
 }
 
 // With few inner positions, each is a row of its own.
 template <class T> void fold_rows(const WindowJob job, int64_t first, int64_t end) {
   const int64_t pitch = job.inner * job.size;
-  const auto fold_row = job.size > 3 * kLanes<Sum<T>> ? fold_long<T> : fold_short<T>;
   Row<T> row{static_cast<const T*>(job.source), job.outer * job.windows * pitch, 0, pitch};
   Writer writer(job.stream);
   TileWalk tile(job, first, job.length, job.inner);
   for (; first < end; ++first, tile.next()) {
     const int64_t count = tile.rows();
-    T* to = writer.claim(static_cast<T*>(job.result) + (tile.slab * job.length + tile.row) * job.inner,
-                         count * job.inner);
+    T* result = static_cast<T*>(job.result) + (tile.slab * job.length + tile.row) * job.inner;
     row.base = tile.slab * job.windows * pitch;
     if (job.inner == 1) {
-      fold_row(job, row, tile.row, count, to);
+      fold_row(job, row, tile.row, count,
+               [&](int64_t at, int64_t items) { return writer.claim(result + at, items); });
       continue;
     }
+    T* to = writer.claim(result, count * job.inner);
     for (int64_t i = 0; i < job.inner; ++i, row.base += job.size) {
       T plane[kTileBytes / sizeof(double)];
-      fold_row(job, row, tile.row, count, plane);
+      fold_row(job, row, tile.row, count, Place<T>{plane});
       for (int64_t at = 0; at < count; ++at) to[at * job.inner + i] = plane[at];
     }
+  }
+}
+
+// Four items from each of N / 4 places, `stride` apart, side by side in one vector.
+template <int N, class T> MS_OPS_INLINE Vec<Sum<T>, N> widen_quads(const T* from, int64_t stride) {
+  if constexpr (N == kQuad) {
+    return widen<kQuad>(from);
+  } else {
+    const auto joined = load_pieces<N / kQuad, kQuad * sizeof(T)>(from, stride * sizeof(T));
+    return widen<N>(reinterpret_cast<const T*>(&joined));
   }
 }
 
@@ -144,25 +187,27 @@ template <class T> void fold_rows(const WindowJob job, int64_t first, int64_t en
 // Reads up to three items past a row of `from`, and adds zeros up to three past a row of `sums`.
 template <class T>
 MS_OPS_INLINE void add_transposed(Sum<T>* sums, int64_t pitch, const T* from, int64_t size,
-                                  int64_t count, int64_t depth, int64_t ahead) {
-  using Quad = Vec<Sum<T>, kQuad>;
-  const auto add_columns = [&](int64_t i, int64_t present) __attribute__((always_inline)) {
+                                  int64_t count, int64_t depth) {
+  constexpr int kWide = sizeof(T) == 8 ? kQuad : kLanes<float>;
+  const auto add_columns = [&](int64_t i, auto width, int64_t present) __attribute__((always_inline)) {
+    constexpr int kN = decltype(width)::value;
+    using Lanes = Vec<Sum<T>, kN>;
     for (int64_t j = 0; j < depth; j += kQuad) {
-      prefetch(from + i * size, ahead + j * kQuad * sizeof(T));
-      Quad block[kQuad];
+      prefetch_range(from + i * size, kReadAhead + j * kN * sizeof(T), kN * kQuad * sizeof(T));
+      Lanes block[kQuad];
       for (int k = 0; k < kQuad; ++k) {
-        block[k] = k < present ? widen<kQuad>(from + (i + k) * size + j) : Quad{};
+        block[k] = k < present ? widen_quads<kN>(from + (i + k) * size + j, kQuad * size) : Lanes{};
       }
       transpose(block);
       for (int k = 0; k < kQuad; ++k) {
         Sum<T>* to = sums + (j + k) * pitch + i;
-        if (j + k < depth) store(to, load<Quad>(to) + block[k]);
+        if (j + k < depth) store(to, load<Lanes>(to) + block[k]);
       }
     }
   };
   int64_t i = 0;
-  for (; i + kQuad <= count; i += kQuad) add_columns(i, kQuad);
-  if (i < count) add_columns(i, count - i);
+  for (; i + kWide <= count; i += kWide) add_columns(i, Width<kWide>{}, kQuad);
+  for (; i < count; i += kQuad) add_columns(i, Width<kQuad>{}, count - i);
 }
 
 template <class T> void fold_transposed(const WindowJob job, int64_t first, int64_t end) {
@@ -182,7 +227,7 @@ template <class T> void fold_transposed(const WindowJob job, int64_t first, int6
           (tile.slab * job.windows + window) * pitch + tile.column * job.size + low - shift;
       Sum<T>* to = sums + low * columns;
       if (start + columns * job.size + kQuad <= total) {
-        add_transposed(to, columns, items + start, job.size, columns, depth, kReadAhead);
+        add_transposed(to, columns, items + start, job.size, columns, depth);
         continue;
       }
       for (int64_t i = 0; i < columns; ++i) {
@@ -192,7 +237,7 @@ template <class T> void fold_transposed(const WindowJob job, int64_t first, int6
       }
     }
     // A tile as wide as the signal is one run of the result.
-    const int64_t run = columns == job.inner ? kTileBytes / sizeof(double) : columns;
+    const int64_t run = columns == job.inner ? kPiece : columns;
     const int64_t stride = columns == job.inner ? run : job.inner;
     int64_t place = (tile.slab * job.length + tile.row) * job.inner + tile.column;
     for (int64_t at = 0; at < rows * columns; at += run, place += stride) {

@@ -98,13 +98,44 @@ template <class Mask> MS_OPS_INLINE unsigned lane_bits(Mask mask) {
 #endif
 }
 
+// In each group of four lanes, picks from the same group of a (0 to 3) and of b (4 to 7).
+template <int kA, int kB, int kC, int kD, class V, int... kLane>
+MS_OPS_INLINE V shuffle_quads(V a, V b, std::integer_sequence<int, kLane...>) {
+  constexpr int kPick[] = {kA, kB, kC, kD};
+  return shuffle<(kLane / 4 * 4 + kPick[kLane % 4] % 4 + kPick[kLane % 4] / 4 * kWidth<V>)...>(a, b);
+}
+
+// Transposes the 4 x 4 block in each group of four lanes.
 template <class V> MS_OPS_INLINE void transpose(V (&rows)[kQuad]) {
-  const V a = shuffle<0, 4, 1, 5>(rows[0], rows[1]), b = shuffle<2, 6, 3, 7>(rows[0], rows[1]);
-  const V c = shuffle<0, 4, 1, 5>(rows[2], rows[3]), d = shuffle<2, 6, 3, 7>(rows[2], rows[3]);
-  rows[0] = shuffle<0, 1, 4, 5>(a, c);
-  rows[1] = shuffle<2, 3, 6, 7>(a, c);
-  rows[2] = shuffle<0, 1, 4, 5>(b, d);
-  rows[3] = shuffle<2, 3, 6, 7>(b, d);
+  constexpr std::make_integer_sequence<int, kWidth<V>> kAll;
+  const V a = shuffle_quads<0, 4, 1, 5>(rows[0], rows[1], kAll);
+  const V b = shuffle_quads<2, 6, 3, 7>(rows[0], rows[1], kAll);
+  const V c = shuffle_quads<0, 4, 1, 5>(rows[2], rows[3], kAll);
+  const V d = shuffle_quads<2, 6, 3, 7>(rows[2], rows[3], kAll);
+  rows[0] = shuffle_quads<0, 1, 4, 5>(a, c, kAll);
+  rows[1] = shuffle_quads<2, 3, 6, 7>(a, c, kAll);
+  rows[2] = shuffle_quads<0, 1, 4, 5>(b, d, kAll);
+  rows[3] = shuffle_quads<2, 3, 6, 7>(b, d, kAll);
+}
+
+// Two or four pieces of 8 or 16 bytes, `stride` bytes apart, as one vector. Only AVX needs it.
+template <int kPieces, int kBytes> MS_OPS_INLINE auto load_pieces(const void* from, int64_t stride) {
+  const auto piece = [&](int number) { return static_cast<const char*>(from) + number * stride; };
+  if constexpr (kBytes == 8 && kPieces == 2) {
+    return Vec<int64_t, 2>{load<int64_t>(piece(0)), load<int64_t>(piece(1))};
+#if defined(__AVX2__)
+  } else if constexpr (kBytes == 8) {
+    return _mm256_set_m128i((__m128i)load_pieces<2, 8>(piece(2), stride),
+                            (__m128i)load_pieces<2, 8>(piece(0), stride));
+  } else if constexpr (kPieces == 2) {
+    return _mm256_set_m128i(load<__m128i>(piece(1)), load<__m128i>(piece(0)));
+#endif
+#if defined(__AVX512F__)
+  } else {
+    return _mm512_maskz_inserti64x4(0xFF, _mm512_castsi256_si512(load_pieces<2, 16>(piece(0), stride)),
+                                    load_pieces<2, 16>(piece(2), stride), 1);
+#endif
+  }
 }
 
 // Writes an aligned vector past the cache, where the CPU has an instruction for it.
@@ -132,7 +163,7 @@ MS_OPS_INLINE void prefetch(const void* base, int64_t offset) {
 }
 
 // How far ahead of a sequential read to prefetch: hardware prefetch stops at each page.
-constexpr int64_t kReadAhead = 2048;
+constexpr int64_t kReadAhead = 4096;
 
 MS_OPS_INLINE void prefetch_range(const void* base, int64_t offset, int64_t bytes) {
   for (int64_t at = 0; at < bytes; at += kLineBytes) prefetch(base, offset + at);

@@ -36,7 +36,7 @@ class Writer {
   }
 
  private:
-  static constexpr int64_t kBurstBytes = 1024;
+  static constexpr int64_t kBurstBytes = 512;
 
   void emit(int64_t bytes) {
     if (bytes == 0) return;

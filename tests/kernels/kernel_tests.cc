@@ -1,0 +1,52 @@
+// Every kernel equals plain loops, bit for bit, on each instruction set and for 1, 2 and 7
+// threads, and survives hostile calls. The argument is the number of trials.
+#include "trials.h"
+
+namespace {
+
+// Large enough for results to bypass the cache.
+void verify_streaming() {
+  for (const Shape& signal : {Shape{7, 270001, 1}, Shape{3, 9001, 67}}) {
+    const int64_t size = 9, step = 4, windows = (signal[1] - size) / step + 1;
+    Array x("float32", signal), frames("float32", {signal[0], windows, signal[2], size});
+    std::vector<double> copied, sums(x.size());
+    for (int64_t at = 0; at < x.size(); ++at) x.set(at, at % 1021);
+    for (int64_t at = 0; at < frames.size(); ++at) {
+      const int64_t window = at / size / signal[2], row = window / windows * signal[1] + window % windows * step + at % size;
+      const int64_t source = row * signal[2] + at / size % signal[2];
+      copied.push_back(source % 1021);
+      sums[source] += copied.back();
+      frames.set(at, copied.back());
+    }
+    const Array window = packed({1, size, step}), blank("float32", frames.shape);
+    for (const char* set : kInstructionSets) {
+      verify({MsOpsUnfold, {x, window, blank}, nullptr}, {copied}, set, 2);
+      verify({MsOpsUnfoldGrad, {frames, window, packed({}), x}, nullptr}, {sums}, set, 2);
+      verify({MsOpsRelu, {frames, blank}, nullptr}, {copied}, set, 2);
+    }
+  }
+}
+
+}  // namespace
+
+int main(int count, char** arguments) {
+  const int trials = count > 1 ? std::atoi(arguments[1]) : 400;
+  int refused = 0;
+  for (int seed = 0; seed < trials; ++seed) {
+    std::mt19937_64 generator(seed);
+    Trials source([&](int64_t bound) { return int64_t(generator() % bound); }, seed % 10 ? 1 : 20);
+    const Trial trial = source.next();
+    const auto answers = trial.answers(trial.operands);
+    for (const char* set : kInstructionSets) {
+      for (int threads : {1, 2, 7}) verify(trial, answers, set, threads);
+    }
+    for (int attempt = 0; attempt < 10 && seed % 10; ++attempt) {
+      Trial hostile = trial;
+      source.spoil(hostile);
+      refused += survive(hostile);
+    }
+  }
+  expect(refused > trials, "hostile calls were not refused");
+  verify_streaming();
+  std::printf("kernels: %d passed, 0 failed\n", trials);
+}

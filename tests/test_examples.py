@@ -1,0 +1,165 @@
+"""The examples run, learn, and stay in the graph."""
+
+import importlib
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import mindspore as ms
+import numpy as np
+import pytest
+from mindspore import Tensor, nn
+
+import ms_ops
+from examples import train_digits
+from examples.pointnet2 import data, models, train
+
+from .helpers import ROOT, assert_same, backends_in, run_python, tensors
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    def run_main(module, *arguments):
+        monkeypatch.setattr(sys, "argv", [module, *map(str, arguments)])
+        importlib.import_module(f"examples.{module}").main()
+        return capsys.readouterr().out
+
+    return run_main
+
+
+def figures(pattern, text):
+    return [float(number) for number in re.findall(pattern, text)]
+
+
+def test_quickstart(run):
+    text = run("quickstart")
+    assert len(re.findall(r"second derivative \[ ?6\. +0\. +36\. +24\. +30\. +0\.\]", text)) == 2
+
+
+def test_aclnn_samples(run):
+    text = run("aclnn_samples")
+    assert "[22. 28.]" in text
+    assert "[0.   0.25 0.   0.25]" in text
+    assert "status 161002" in text
+
+
+def test_higher_order():
+    text = run_python(ROOT / "examples" / "higher_order.py").stdout
+    assert "Use ops.exp in place of math.exp" in text
+    assert "Mended: no findings" in text
+    assert text.count("it is 7.3891") == 2
+
+
+def test_eval_perplexity(run):
+    before, small, large = figures(r": ([\d.]+)", run("eval_perplexity", "--steps", 100))
+    assert small == pytest.approx(large, 1e-4)
+    assert small < before / 5
+
+
+def test_digits_reach_95_percent(run, mode):
+    text = run("train_digits", "--mode", mode, "--backend", "native", "--epochs", 10)
+    assert figures(r"accuracy: ([\d.]+)", text)[0] >= 95
+    assert Path("output/digits_loss.png").read_bytes().startswith(b"\x89PNG")
+
+
+class ConvTwin(nn.Cell):
+    def __init__(self, network):
+        super().__init__()
+        self.layers = nn.SequentialCell()
+        for conv in (network.first.dense, network.second.dense):
+            weight = Tensor(conv.weight.asnumpy().reshape(conv.out_channels, -1, 3, 3))
+            options = {"has_bias": True, "weight_init": weight, "bias_init": Tensor(conv.bias.asnumpy())}
+            self.layers.append(nn.Conv2d(weight.shape[1], weight.shape[0], 3, pad_mode="valid", **options))
+            self.layers.append(nn.ReLU())
+        head = [Tensor(parameter.asnumpy()) for parameter in network.head.get_parameters()]
+        self.head = nn.Dense(512, 10, *head)
+
+    def construct(self, images):
+        maps = self.layers(images.transpose(0, 3, 1, 2)).transpose(0, 2, 3, 1)
+        return self.head(maps.reshape(images.shape[0], -1))
+
+
+def test_digits_gradients_equal_those_of_conv2d(backend, mode):
+    ms.set_seed(0)
+    network, inputs = train_digits.UnfoldNet(), tensors(part[:8] for part in train_digits.load_digits()[0])
+
+    def gradients(model):
+        loss = nn.WithLossCell(model, nn.CrossEntropyLoss())
+        for_images, for_weights = ms.grad(loss, 0, model.trainable_params())(*inputs)
+        return [for_images, *for_weights]
+
+    with ms_ops.use_backend(backend):
+        ours = gradients(network)
+    twins = [twin.asnumpy().reshape(our.shape) for our, twin in zip(ours, gradients(ConvTwin(network)))]
+    assert_same(ours, twins, 1e-4)
+
+
+def test_check_passes_the_digits_net():
+    report = ms_ops.check(train_digits.UnfoldNet(), Tensor(train_digits.load_digits()[0][0][:16]))
+    assert report.ok, str(report)
+
+
+@pytest.mark.parametrize("make_task", [data.digits, lambda: data.rooms(10)], ids=["digits", "rooms"])
+def test_pointnet2_learns_inside_the_graph(graph_mode, make_task):
+    ms.set_seed(0)
+    task = make_task()
+    step, batch = train.training_step(models.for_task(task), 3e-3), tensors(part[:8] for part in task.train)
+    assert backends_in(step, *batch) == {"native"}
+    losses = [step(*batch).item() for _ in range(15)]
+    assert losses[-1] < 0.8 * losses[0]
+
+
+@pytest.mark.parametrize("per_point", [False, True])
+def test_pointnet2_on_a_file_and_from_its_checkpoint(run, per_point):
+    points = np.random.default_rng(0).random((10, 40, 4)) * 50
+    labels = np.where(points[..., 2] > 25, "high", "low") if per_point else np.arange(10) % 2 * 7
+    np.savez("mine.npz", points=points, labels=labels)
+    trained = run("pointnet2.train", "--data", "mine.npz", "--epochs", 2, "--mode", "pynative")
+    folder = Path("output/pointnet2_mine")
+    picture = (folder / "predictions.png").read_bytes()
+    assert any(b"accuracy" in path.read_bytes() for path in (folder / "summaries").glob("events*"))
+    reloaded = run("pointnet2.train", "--data", "mine.npz", "--epochs", 0, "--mode", "pynative", "--load", folder / "model.ckpt")
+    assert reloaded == trained
+    assert (folder / "predictions.png").read_bytes() == picture
+
+
+@pytest.mark.parametrize(
+    ("arrays", "words"),
+    [
+        ({"xyz": np.ones(3)}, "must hold 'points' and 'labels'"),
+        ({"points": np.ones((4, 5, 2)), "labels": np.ones(4)}, "'points' must be"),
+        ({"points": np.ones((4, 5, 3)) * np.nan, "labels": np.ones(4)}, "finite"),
+        ({"points": np.ones((4, 5, 3)), "labels": np.ones(5)}, "'labels' must be"),
+        ({"points": np.ones((4, 5, 3)), "labels": np.ones(4) / 2}, "whole numbers"),
+    ],
+)
+def test_pointnet2_refuses_a_bad_file(arrays, words):
+    np.savez("bad.npz", **arrays)
+    with pytest.raises(ValueError, match=words):
+        data.from_file(Path("bad.npz"))
+
+
+def test_two_workers_equal_one(run):
+    run("data_parallel", "--steps", 10)
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    scripts = Path(sys.executable).parent
+    command = [scripts / "msrun", "--worker_num=2", "--local_worker_num=2", "--master_addr=127.0.0.1"]
+    command += [f"--master_port={port}", "--join=True", "--cluster_time_out=90"]
+    command += [ROOT / "examples" / "data_parallel.py", "--steps", "10"]
+    path = {"PATH": f"{scripts}{os.pathsep}{os.environ['PATH']}"}
+    with subprocess.Popen(command, env={**os.environ, **path}, start_new_session=True) as cluster:
+        try:
+            assert cluster.wait(180) == 0
+        except subprocess.TimeoutExpired:
+            os.killpg(cluster.pid, signal.SIGKILL)
+            raise
+    alone = ms.load_checkpoint("output/pitch_0_of_1.ckpt")
+    for rank in (0, 1):
+        weights = ms.load_checkpoint(f"output/pitch_{rank}_of_2.ckpt")
+        assert_same([weights[name] for name in alone], [p.asnumpy() for p in alone.values()], 1e-4)

@@ -1,0 +1,124 @@
+"""The contract of the point searches on awkward clouds, and the size of their graphs."""
+
+import mindspore as ms
+import numpy as np
+import pytest
+from mindspore import Tensor
+
+import ms_ops
+from ms_ops.diagnose.graph import compiled_nodes
+from ms_ops.ops import searches_primitives
+
+from . import reference
+from .helpers import Gradients, assert_same, tensors
+
+
+def cloud(style, count, dtype=np.float32, seed=0):
+    rng = np.random.default_rng(seed)
+    xyz, lattice = rng.random((2, count, 3)), rng.integers(0, 5, (2, count, 3)) / 4
+    if style == "not finite":
+        xyz[:, ::5, 1], xyz[:, 1::7, 0] = np.nan, -np.inf
+    if style == "outliers":
+        xyz[:, 3::9] *= [1e6, -1e30, 1]
+    shaped = {
+        "ties": lattice,
+        "flat": xyz * [1, 1, 0],
+        "collinear": xyz[..., :1] * [1, 2, 3],
+        "clustered": lattice.round() + xyz * 1e-4,
+        "all equal": np.ones_like(xyz),
+        "all NaN": xyz * np.nan,
+        "close in float64": 1 + xyz * 1e-10,
+        "far from the origin": xyz + 1000,
+    }
+    return shaped.get(style, xyz).astype(np.float64 if "64" in style else dtype)
+
+
+STYLES = ["ties", "flat", "collinear", "clustered", "all equal", "all NaN", "not finite", "outliers"]
+STYLES += ["close in float64", "far from the origin"]
+
+
+def assert_searches(backend, xyz, queries, slots, lengths=None, radius=0.25):
+    clouds, ragged = tensors([xyz, queries]), None if lengths is None else Tensor(lengths)
+    assert_same(
+        ms_ops.FarthestPointSample(queries.shape[1], backend=backend)(clouds[0], 0, ragged),
+        reference.farthest_point_sample(queries.shape[1], xyz, 0, lengths),
+    )
+    assert_same(
+        ms_ops.KnnPoint(slots, backend=backend)(*clouds, ragged),
+        reference.knn_point(slots, xyz, queries, lengths),
+    )
+    assert_same(
+        ms_ops.QueryBallPoint(radius, slots, backend=backend)(*clouds, ragged),
+        reference.query_ball_point(radius, slots, xyz, queries, lengths),
+    )
+
+
+@pytest.mark.parametrize("style", STYLES)
+def test_awkward_clouds(backend, style):
+    """Large enough that native searches a tree."""
+    assert_searches(backend, cloud(style, 700), cloud(style, 200, seed=1), 9, np.array([700, 450]))
+
+
+@pytest.mark.parametrize("style", ["ties", "not finite", "outliers"])
+def test_more_slots_than_points(backend, mode, style):
+    assert_searches(backend, cloud(style, 6), cloud(style, 10, seed=1), 8)
+
+
+def test_one_point_and_one_slot(backend, mode):
+    assert_searches(backend, cloud("any", 1), cloud("any", 1, seed=1), 1, radius=float("inf"))
+
+
+def test_primitives_in_chunks(mode, monkeypatch):
+    monkeypatch.setattr(searches_primitives, "CHUNK_PAIRS", 500)
+    assert_searches("primitives", cloud("ties", 53), cloud("ties", 23, seed=1), 4)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_radius_is_strict_and_compared_after_the_root(backend, dtype):
+    rng = np.random.default_rng(0)
+    directions = rng.standard_normal((1, 300, 3))
+    counts = []
+    for radius in rng.uniform(0.1, 9, 8):
+        shell = (radius * directions / np.linalg.norm(directions, axis=2, keepdims=True)).astype(dtype)
+        centre = np.zeros((1, 1, 3), dtype)
+        expected = reference.query_ball_point(radius, 300, shell, centre)
+        counts.append(expected[1].item())
+        found = ms_ops.query_ball_point(radius, 300, *tensors([shell, centre]), backend=backend)
+        assert_same(found, expected)
+    assert any(0 < count < 300 for count in counts)
+
+
+def test_start_is_read_at_run_time(backend, graph_mode):
+    xyz, cell = cloud("any", 20), ms_ops.FarthestPointSample(4, backend=backend)
+    for start in (np.array([3, 19]), np.array([0, 7])):
+        assert_same(cell(Tensor(xyz), Tensor(start)), reference.farthest_point_sample(4, xyz, start))
+    assert len(cell.compile_cache) == 1
+
+
+@pytest.mark.parametrize(("batch", "count"), [(0, 4), (2, 0)])
+def test_no_clouds_or_no_queries(backend, mode, batch, count):
+    xyz, queries = np.ones((batch, 5, 3), np.float32), np.ones((batch, count, 3), np.float32)
+    assert_same(ms_ops.ThreeNN(backend=backend)(*tensors([queries, xyz])), reference.three_nn(queries, xyz))
+    inputs = tensors([xyz, np.zeros((batch, count), np.int32)])
+    assert_same(ms_ops.GatherPoint(backend=backend)(*inputs), queries)
+    assert_same(Gradients(ms_ops.GatherPoint(backend=backend))(*inputs)[0], np.zeros_like(xyz))
+
+
+def test_half_features_with_float32_weights(backend, mode):
+    points, idx = np.full((1, 2, 1), 1024, np.float16), np.zeros((1, 3000, 3), np.int32)
+    inputs = tensors([points, idx, np.full(idx.shape, 1 / 3, np.float32)])
+    cell = ms_ops.ThreeInterpolate(backend=backend)
+    assert_same(cell(*inputs), np.full((1, 3000, 1), 1024, np.float16))
+    for_points, _, for_weight = Gradients(cell)(*inputs)
+    assert_same(for_points, np.array([[[3000], [0]]], np.float16))
+    assert_same(for_weight, np.full(idx.shape, 1024, np.float32))
+
+
+def test_primitives_graph_does_not_grow(graph_mode):
+    def nodes(cell, *shapes):
+        return len(compiled_nodes(cell, [ms.ops.ones(shape) for shape in shapes]))
+
+    few, many = (nodes(ms_ops.FarthestPointSample(n, backend="primitives"), (2, 50, 3)) for n in (8, 4096))
+    assert 0 < few == many
+    few, many = (nodes(ms_ops.KnnPoint(k, backend="primitives"), (1, n, 3), (1, n, 3)) for k, n in ((3, 5000), (64, 50000)))
+    assert 0 < few == many
