@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import math
+
 from .source import Shape, at, axes, function, loops
 
 # Up to this many overlapping windows, a statement for each is faster than a loop over them.
 _MOST_UNROLLED = 3
+_FEWEST_SCATTERED = 3
 
 
 def _windows(length: int, size: int, step: int) -> int:
@@ -13,20 +16,30 @@ def _windows(length: int, size: int, step: int) -> int:
 
 
 def unfold(outer: Shape, length: int, inner: Shape, size: int, step: int) -> str:
-    """Copies the windows."""
-    o, i = axes("o", outer), axes("i", inner)
-    extents = {**o, "w": _windows(length, size, step), **i, "j": size}
-    copy = f"{at('out', *extents)} = {at('x', *o, f'w * {step} + j', *i)}"
+    """Copies the windows. A lone one gets no axis: AKG fails on a transpose that adds one."""
+    o, i, windows = axes("o", outer), axes("i", inner), _windows(length, size, step)
+    w, position = ({"w": windows}, f"w * {step} + j") if windows > 1 else ({}, "j")
+    extents = {**o, **w, **i, "j": size}
+    copy = f"{at('out', *extents)} = {at('x', *o, position, *i)}"
     return function(["x"], tuple(extents.values()), loops(extents, copy))
 
 
 def fold(outer: Shape, length: int, size: int, step: int, dtype: str) -> str:
     """Adds windows back along the last axis."""
-    o = axes("o", outer)
+    o, windows = axes("o", outer), _windows(length, size, step)
+    if math.prod(outer) == 1 or min(windows, size) < _FEWEST_SCATTERED:
+        # AKG fails on some scatters that have no parallel loop or a very short one.
+        target, w, j = at("out", *o, "p"), f"p // {step} - k", f"p % {step} + k * {step}"
+        inside = f"{w} >= 0 and {w} < {windows} and {j} < {size}"
+        add = f"if {inside}:\n    {target} = {target} + {at('grad', *o, w, j)}"
+        body = loops(
+            {**o, "p": length}, f"{target} = {dtype}(0)", loops({"k": -(-size // step)}, add)
+        )
+        return function(["grad"], (*outer, length), body)
     target = at("out", *o, f"w * {step} + j")
     clear = loops({"p": length}, f"{at('out', *o, 'p')} = {dtype}(0)")
     add = loops(
-        {"w": _windows(length, size, step), "j": size},
+        {"w": windows, "j": size},
         f"{target} = {target} + {at('grad', *o, 'w', 'j')}",
     )
     return function(["grad"], (*outer, length), loops(o, clear, add))

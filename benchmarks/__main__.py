@@ -64,7 +64,9 @@ def main() -> None:
     print("", report.summary(rows), sep="\n")
     report.save_json(options.output / "benchmark.json", machine, rows)
     if importlib.util.find_spec("matplotlib"):
-        title = f"ms_ops, native back end, graph mode: {machine['cpu']}, {machine['threads']} threads"
+        title = (
+            f"ms_ops, native back end, graph mode: {machine['cpu']}, {machine['threads']} threads"
+        )
         report.save_chart(options.output / "benchmark.png", title, rows)
     print(f"\nSaved in {options.output}")
 

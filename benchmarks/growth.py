@@ -1,4 +1,4 @@
-"""Time and peak memory of large calls. Each runs in a new process, as MindSpore keeps its memory."""
+"""Time and peak memory of large calls. Each gets a new process, as MindSpore keeps memory."""
 
 from __future__ import annotations
 
@@ -30,7 +30,9 @@ def _call(op: str, scale: int, backend: str) -> tuple[Any, list[np.ndarray]]:
         labels = rng.integers(0, _VOCABULARY, (8, 512), np.int32)
         return ms_ops.token_nll if op == "token_nll" else _cross_entropy, [logits, labels]
     if op == "unfold":
-        return ms_ops.Unfold(1, 400, 160, backend=backend), [rng.random((64 * scale, 160000), np.float32)]
+        return ms_ops.Unfold(1, 400, 160, backend=backend), [
+            rng.random((64 * scale, 160000), np.float32)
+        ]
     if op == "unfold_grad":
         cell = ms_ops.UnfoldGrad((64 * scale, 160000), 1, 400, 160, backend=backend)
         return cell, [rng.random((64 * scale, 998, 400), np.float32)]
@@ -39,9 +41,15 @@ def _call(op: str, scale: int, backend: str) -> tuple[Any, list[np.ndarray]]:
     xyz = sphere(1, 100000 * scale)
     some = xyz[:, : 10000 * scale]
     return {
-        "farthest_point_sample": (ms_ops.FarthestPointSample(10000 * scale, backend=backend), [xyz]),
+        "farthest_point_sample": (
+            ms_ops.FarthestPointSample(10000 * scale, backend=backend),
+            [xyz],
+        ),
         "three_nn": (ms_ops.ThreeNN(backend=backend), [some, xyz]),
-        "query_ball_point": (ms_ops.QueryBallPoint(0.02 / scale**0.5, 32, backend=backend), [xyz, some]),
+        "query_ball_point": (
+            ms_ops.QueryBallPoint(0.02 / scale**0.5, 32, backend=backend),
+            [xyz, some],
+        ),
     }[op]
 
 

@@ -29,7 +29,9 @@ def clustered(batch: int, points: int) -> np.ndarray:
     rng = np.random.default_rng(1)
     centres, widths = rng.uniform(-1, 1, (20, 3)), np.geomspace(0.002, 0.2, 20)[:, None]
     blob = rng.integers(0, 20, (batch, points))
-    return (centres[blob] + widths[blob] * rng.standard_normal((batch, points, 3))).astype(np.float32)
+    return (centres[blob] + widths[blob] * rng.standard_normal((batch, points, 3))).astype(
+        np.float32
+    )
 
 
 CLOUDS = {
@@ -49,14 +51,18 @@ class _ForwardAndBackward(nn.Cell):
         return self.cell(*inputs_and_sens[:-1]), self.grad(self.cell)(*inputs_and_sens)
 
 
-def _torch_rows(features: np.ndarray, idx: np.ndarray, weight: np.ndarray | None, sens: np.ndarray) -> Any:
+def _torch_rows(
+    features: np.ndarray, idx: np.ndarray, weight: np.ndarray | None, sens: np.ndarray
+) -> Any:
     def prepare(torch: Any) -> Callable[[], Any]:
         points, index = torch.from_numpy(features).requires_grad_(), torch.from_numpy(idx).long()
         clouds, seed = torch.arange(len(features))[:, None, None], torch.from_numpy(sens)
         if weight is None:
             return lambda: torch.autograd.grad(points[clouds, index], points, seed)
         w = torch.from_numpy(weight).requires_grad_()
-        return lambda: torch.autograd.grad((points[clouds, index] * w[..., None]).sum(2), (points, w), seed)
+        return lambda: torch.autograd.grad(
+            (points[clouds, index] * w[..., None]).sum(2), (points, w), seed
+        )
 
     return "torch indexing", peers.timed("torch", prepare)
 
@@ -64,7 +70,8 @@ def _torch_rows(features: np.ndarray, idx: np.ndarray, weight: np.ndarray | None
 def _best_fpsample(xyz: np.ndarray, samples: int) -> Any:
     def at_height(h: int) -> Any:
         return peers.timed(
-            "fpsample", lambda f: lambda: [f.bucket_fps_kdline_sampling(c, samples, h, 0) for c in xyz]
+            "fpsample",
+            lambda f: lambda: [f.bucket_fps_kdline_sampling(c, samples, h, 0) for c in xyz],
         )
 
     timings = [at_height(h) for h in range(3, 10)]
@@ -83,18 +90,49 @@ def _rows(case: str, xyz: np.ndarray, samples: int, backends: Sequence[str]) -> 
         return rng.random(shape, np.float32)
 
     grouping = floats(batch, points, CHANNELS), groups, floats(*groups.shape, CHANNELS)
-    mixing = floats(batch, samples, CHANNELS), corners, floats(*corners.shape), floats(batch, points, CHANNELS)
-    kdtree = peers.timed("pykdtree.kdtree", lambda k: lambda: [k.KDTree(s).query(c, 3) for c, s in zip(xyz, known)])
+    mixing = (
+        floats(batch, samples, CHANNELS),
+        corners,
+        floats(*corners.shape),
+        floats(batch, points, CHANNELS),
+    )
+    kdtree = peers.timed(
+        "pykdtree.kdtree", lambda k: lambda: [k.KDTree(s).query(c, 3) for c, s in zip(xyz, known)]
+    )
     ckdtree = peers.timed(
         "scipy.spatial",
-        lambda s: lambda: [s.cKDTree(c).query_ball_point(q, radius, workers=2) for c, q in zip(xyz, known)],
+        lambda s: (
+            lambda: [
+                s.cKDTree(c).query_ball_point(q, radius, workers=2) for c, q in zip(xyz, known)
+            ]
+        ),
     )
     table: list[tuple[str, Callable[..., nn.Cell], Sequence[np.ndarray], Any]] = [
-        ("farthest_point_sample", lambda **b: ms_ops.FarthestPointSample(samples, **b), [xyz], _best_fpsample(xyz, samples)),
+        (
+            "farthest_point_sample",
+            lambda **b: ms_ops.FarthestPointSample(samples, **b),
+            [xyz],
+            _best_fpsample(xyz, samples),
+        ),
         ("three_nn", ms_ops.ThreeNN, [xyz, known], ("pykdtree", kdtree)),
-        ("query_ball_point", lambda **b: ms_ops.QueryBallPoint(radius, SLOTS, **b), [xyz, known], ("cKDTree", ckdtree)),
-        ("group_point", lambda **b: _ForwardAndBackward(ms_ops.GroupPoint(**b)), grouping, _torch_rows(*grouping[:2], None, grouping[2])),
-        ("three_interpolate", lambda **b: _ForwardAndBackward(ms_ops.ThreeInterpolate(**b)), mixing, _torch_rows(*mixing)),
+        (
+            "query_ball_point",
+            lambda **b: ms_ops.QueryBallPoint(radius, SLOTS, **b),
+            [xyz, known],
+            ("cKDTree", ckdtree),
+        ),
+        (
+            "group_point",
+            lambda **b: _ForwardAndBackward(ms_ops.GroupPoint(**b)),
+            grouping,
+            _torch_rows(*grouping[:2], None, grouping[2]),
+        ),
+        (
+            "three_interpolate",
+            lambda **b: _ForwardAndBackward(ms_ops.ThreeInterpolate(**b)),
+            mixing,
+            _torch_rows(*mixing),
+        ),
     ]
     for op, build, arrays, peer in table:
         inputs, searches = [ms.Tensor(array) for array in arrays], arrays[0] is xyz

@@ -24,19 +24,25 @@ def rows(backends: Sequence[str]) -> Iterator[Row]:
             timing = measure_in(mode, ms_ops.ReluGradV3(backend=backend), x, y)
             yield make_row(("relu_grad_v3", "2**24", mode, backend), timing, stock, moved)
             for dtype in (ms.float16, ms.bfloat16) if backend == "native" else ():
-                half = measure_in(mode, ms_ops.ReluGradV3(backend=backend), x.astype(dtype), y.astype(dtype))
+                half = measure_in(
+                    mode, ms_ops.ReluGradV3(backend=backend), x.astype(dtype), y.astype(dtype)
+                )
                 labels = (f"relu_grad_v3, {str(dtype).lower()}", "2**24", mode, backend)
                 yield make_row(labels, half, ("float32", timing), moved // 2)
 
 
 def small_calls(_: Sequence[str]) -> Iterator[Row]:
     x, pairs = ops.ones(16), ops.ones((8, 2))
-    bare = ops.Custom(f"{native.library_path()}:MsOpsReluGradV3", lambda a, _: a, lambda a, _: a, "aot")
+    bare = ops.Custom(
+        f"{native.library_path()}:MsOpsReluGradV3", lambda a, _: a, lambda a, _: a, "aot"
+    )
     peer = ("bare ops.Custom", measure(lambda: bare(x, x).asnumpy()))
     calls = {
         "relu_grad_v3": lambda: ms_ops.relu_grad_v3(x, x, backend="native").asnumpy(),
         "unfold": lambda: ms_ops.unfold(x, 0, 2, 2, backend="native").asnumpy(),
-        "unfold_grad": lambda: ms_ops.unfold_grad(pairs, (16,), 0, 2, 2, backend="native").asnumpy(),
+        "unfold_grad": lambda: ms_ops.unfold_grad(
+            pairs, (16,), 0, 2, 2, backend="native"
+        ).asnumpy(),
     }
     timings = {case: measure(call) for case, call in calls.items()}
     for case, timing in timings.items():

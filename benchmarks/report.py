@@ -17,7 +17,16 @@ HEADER = (
     f"{'operator':<30}{'case':<27}{'mode':<9}{'back end':<11}{'ms':>9}{'spread':>7}{'GB/s':>6}"
     f"{'stream':>7}{'compile s':>10}{'peak MB':>8}{'peer ms':>9}{'ratio':>7}  peer"
 )
-_CHARTED = ("unfold_grad", "unfold", "relu_grad_v3", "farthest_point_sample", "three_nn", "query_ball_point", "group_point", "three_interpolate")
+_CHARTED = (
+    "unfold_grad",
+    "unfold",
+    "relu_grad_v3",
+    "farthest_point_sample",
+    "three_nn",
+    "query_ball_point",
+    "group_point",
+    "three_interpolate",
+)
 
 
 def _cell(value: float | None, form: str, width: int) -> str:
@@ -54,7 +63,9 @@ def summary(rows: Sequence[Row]) -> str:
 def save_json(path: Path, machine: dict[str, Any], rows: Sequence[Row]) -> None:
     records = [{**dataclasses.asdict(row), "ratio": row.ratio} for row in rows]
     # JSON has no NaN.
-    records = [{key: None if value != value else value for key, value in r.items()} for r in records]
+    records = [
+        {key: None if value != value else value for key, value in r.items()} for r in records
+    ]
     path.write_text(json.dumps({"machine": machine, "rows": records}, indent=1) + "\n")
 
 
@@ -62,7 +73,9 @@ def save_chart(path: Path, title: str, rows: Sequence[Row]) -> None:
     from matplotlib.figure import Figure
 
     timed = [row for row in rows if not math.isnan(row.ratio)]
-    headline = [r for r in timed if (r.mode, r.backend) == ("graph", "native") and r.group in _CHARTED]
+    headline = [
+        r for r in timed if (r.mode, r.backend) == ("graph", "native") and r.group in _CHARTED
+    ]
     shown = sorted(headline, key=lambda row: _CHARTED.index(row.group)) or timed
     figure = Figure(figsize=(9, 1.3 + 0.23 * len(shown)), layout="constrained")
     axes = figure.subplots()

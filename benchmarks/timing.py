@@ -74,7 +74,10 @@ def measure(call: Callable[[], Any]) -> Timing:
     first = _once(call)
     warm = _once(call)
     calls = max(1, min(500, int(_ROUND_SECONDS / warm)))
-    rounds = [statistics.median(_once(call) for _ in range(calls)) for _ in range(_ROUNDS if warm < 1 else 1)]
+    rounds = [
+        statistics.median(_once(call) for _ in range(calls))
+        for _ in range(_ROUNDS if warm < 1 else 1)
+    ]
     seconds = statistics.median(rounds)
     return Timing(seconds, (max(rounds) - min(rounds)) / seconds, first)
 

@@ -41,7 +41,9 @@ def _rows(suffix: str, case: str, geometry: Geometry, backends: Sequence[str]) -
     torch_fold = peers.timed(
         "torch", lambda t: lambda: t.ops.aten.unfold_backward(t.from_numpy(windows), shape, *window)
     )
-    torch_unfold = peers.timed("torch", lambda t: lambda: t.from_numpy(signal).unfold(*window).contiguous())
+    torch_unfold = peers.timed(
+        "torch", lambda t: lambda: t.from_numpy(signal).unfold(*window).contiguous()
+    )
     operators = (
         ("unfold_grad", ms_ops.UnfoldGrad, geometry, grad, ("aten.unfold_backward", torch_fold)),
         ("unfold", ms_ops.Unfold, window, x, ("torch unfold.contiguous", torch_unfold)),
@@ -54,7 +56,9 @@ def _rows(suffix: str, case: str, geometry: Geometry, backends: Sequence[str]) -
                 if backend != "native":
                     continue
                 for dtype in (ms.float16, ms.bfloat16):
-                    half = measure_in(mode, cell(*arguments, backend=backend), operand.astype(dtype))
+                    half = measure_in(
+                        mode, cell(*arguments, backend=backend), operand.astype(dtype)
+                    )
                     labels = (f"{op}, {str(dtype).lower()}", case, mode, backend)
                     yield make_row(labels, half, ("float32", timing), moved // 2)
 
@@ -66,7 +70,9 @@ class _RoundTrip(ms.nn.Cell):
 
     def construct(self, x: ms.Tensor) -> ms.Tensor:
         frames = ms_ops.unfold(x, self.dim, self.size, self.step, backend=self.backend)
-        return ms_ops.unfold_grad(frames, x.shape, self.dim, self.size, self.step, backend=self.backend)
+        return ms_ops.unfold_grad(
+            frames, x.shape, self.dim, self.size, self.step, backend=self.backend
+        )
 
 
 def dynamic(backends: Sequence[str]) -> Iterator[Row]:

@@ -11,7 +11,9 @@ def main() -> None:
     workspace, executor = aclnn.unfold_grad_get_workspace_size(grad_out, [8, 2], 0, 3, 2)
     print(f"UnfoldGrad, with {workspace} bytes of workspace:\n{aclnn.unfold_grad(executor)}")
 
-    x = ms.Tensor([[1, -2, 3, -4], [0, 6, -7, 8], [-9, 10, 11, -12], [13, -14, -15, 16]], ms.float32)
+    x = ms.Tensor(
+        [[1, -2, 3, -4], [0, 6, -7, 8], [-9, 10, 11, -12], [13, -14, -15, 16]], ms.float32
+    )
     workspace, executor = aclnn.relu_grad_v3_get_workspace_size(x, ms.ops.ones((4, 4)) * 0.25)
     print(f"ReluGradV3, with {workspace} bytes of workspace:\n{aclnn.relu_grad_v3(executor)}")
 

@@ -43,19 +43,25 @@ class TrainStep(nn.Cell):
 
     def construct(self, waves: Tensor, pitches: Tensor) -> Tensor:
         loss, gradients = self.loss_and_gradients(waves, pitches)
-        self.optimizer(tuple([self.all_reduce(part) / self.workers for part in gradients]))  # noqa: C409
+        self.optimizer(tuple([self.all_reduce(part) / self.workers for part in gradients]))
         return loss
 
 
 def synthetic_batch(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     pitches, phases = rng.uniform(0.2, 1.5, (BATCH, 1)), rng.uniform(0, 2 * np.pi, (BATCH, 1))
-    return np.sin(pitches * np.arange(LENGTH) + phases).astype(np.float32), pitches.astype(np.float32)
+    return np.sin(pitches * np.arange(LENGTH) + phases).astype(np.float32), pitches.astype(
+        np.float32
+    )
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("--steps", type=int, default=200)
-    parser.add_argument("--output", type=Path, default=Path("output"), help="folder for checkpoints")
+    parser.add_argument(
+        "--output", type=Path, default=Path("output"), help="folder for checkpoints"
+    )
     options = parser.parse_args()
     ms.set_context(mode=ms.GRAPH_MODE)
     rank, workers = 0, 1

@@ -20,7 +20,9 @@ class CharacterModel(nn.Cell):
 
     def __init__(self, vocabulary: int) -> None:
         super().__init__()
-        self.embed = nn.Embedding(vocabulary, WIDTH, embedding_table=ms.common.initializer.Normal(1))
+        self.embed = nn.Embedding(
+            vocabulary, WIDTH, embedding_table=ms.common.initializer.Normal(1)
+        )
         self.hidden, self.head = nn.Dense(CONTEXT * WIDTH, 256), nn.Dense(256, vocabulary)
 
     def construct(self, ids: Tensor) -> Tensor:

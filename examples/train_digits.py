@@ -65,8 +65,13 @@ class TrainStep(nn.Cell):
 def load_digits() -> tuple[Split, Split]:
     """Images and labels for training, and a held-out fifth."""
     digits = datasets.load_digits()
-    images, labels = (digits.images[..., None] / 16).astype(np.float32), digits.target.astype(np.int32)
-    parts = model_selection.train_test_split(images, labels, test_size=0.2, random_state=0, stratify=labels)
+    images, labels = (
+        (digits.images[..., None] / 16).astype(np.float32),
+        digits.target.astype(np.int32),
+    )
+    parts = model_selection.train_test_split(
+        images, labels, test_size=0.2, random_state=0, stratify=labels
+    )
     return (parts[0], parts[2]), (parts[1], parts[3])
 
 
@@ -84,7 +89,9 @@ def train(network: nn.Cell, split: Split, epochs: int) -> list[float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--mode", choices=MODES, default="graph")
-    parser.add_argument("--backend", choices=("auto", "native", "akg", "primitives"), default="auto")
+    parser.add_argument(
+        "--backend", choices=("auto", "native", "akg", "primitives"), default="auto"
+    )
     parser.add_argument("--epochs", type=int, default=20)
     parser.add_argument("--output", type=Path, default=Path("output"), help="folder for the plot")
     options = parser.parse_args()
@@ -98,7 +105,10 @@ def main() -> None:
         losses = train(network, training, options.epochs)
         accuracy = (network(Tensor(images)).asnumpy().argmax(1) == labels).mean()
 
-    figure, plot = Figure(figsize=(6, 3.5), layout="constrained"), options.output / "digits_loss.png"
+    figure, plot = (
+        Figure(figsize=(6, 3.5), layout="constrained"),
+        options.output / "digits_loss.png",
+    )
     figure.add_subplot(xlabel="step", ylabel="training loss", yscale="log").plot(losses)
     figure.savefig(plot)
     print(f"held-out accuracy: {accuracy:.1%}\nloss plot: {plot}")

@@ -79,7 +79,9 @@ def _workspace(op: str, wish: choice.Request, operands: Sequence[Spec], result: 
     backend = choice.resolve(op, wish, akg_obstacle=None)
     counts = [math.prod(shape) for shape in (*(spec.shape for spec in operands), result)]
     dtype = operands[0].dtype
-    casts = dtype in HALVES and (backend == "primitives" or op == "unfold_grad" or dtype == ms.bfloat16)
+    casts = dtype in HALVES and (
+        backend == "primitives" or op == "unfold_grad" or dtype == ms.bfloat16
+    )
     copies = 0 if backend == "native" else casts + 2 * (backend == "primitives")
     static = all(UNKNOWN not in spec.shape for spec in operands) and UNKNOWN not in result
     size = 4 * copies * sum(counts) if static else 0
@@ -102,7 +104,9 @@ def _validate_fold(
     with check.status(ACLNN_ERR_PARAM_INVALID):
         check.operand("grad_out", grad_out, _FLOATS)
         rank = len(windows.checked_sizes(check, input_sizes))
-        check.require(1 <= rank <= MAX_RANK, "input_sizes", f"have 1 to {MAX_RANK} axes", input_sizes)
+        check.require(
+            1 <= rank <= MAX_RANK, "input_sizes", f"have 1 to {MAX_RANK} axes", input_sizes
+        )
         for name, value in (("dim", dim), ("size", size), ("step", step)):
             check.integer(name, value)
     with check.status(ACLNN_ERR_INNER_TILING_ERROR):
@@ -132,8 +136,12 @@ def _validate_mask(x: Any, y: Any, wish: choice.Request) -> Function:
 def _validate_executor(op: str, executor: Any, wish: choice.Request) -> Function:
     if not (isinstance(executor, tuple) and len(executor) == 3 and executor[0] == op):
         status = ACLNN_ERR_PARAM_NULLPTR if executor is None else ACLNN_ERR_PARAM_INVALID
-        got = f"one for {executor[0]}" if isinstance(executor, tuple) and executor else repr(executor)
-        message = Checks(f"aclnn.{op}").message("executor", f"come from {op}_get_workspace_size", got)
+        got = (
+            f"one for {executor[0]}" if isinstance(executor, tuple) and executor else repr(executor)
+        )
+        message = Checks(f"aclnn.{op}").message(
+            "executor", f"come from {op}_get_workspace_size", got
+        )
         raise AclnnError(f"{message} CANN's status: {_STATUS_NAMES[status]} ({status}).", status)
 
     def unpack(executor: Executor) -> Any:

@@ -81,7 +81,9 @@ def _plan_nll(
     ignored = Tensor(check.integer("ignore_index", ignore_index), ms.int64)
     shape = check.tensor("logits", logits, FLOATS).shape
     layout = "(..., positions, vocabulary)" if shift else "(..., vocabulary)"
-    check.require(len(shape) > shift and shape[-1] != 0, "logits", f"have the shape {layout}", shape)
+    check.require(
+        len(shape) > int(shift) and shape[-1] != 0, "logits", f"have the shape {layout}", shape
+    )
     reason = "of 'logits' without its last axis"
     check.shape("labels", check.tensor("labels", labels, INTEGERS), shape[:-1], reason)
     if mask is not None:

@@ -34,7 +34,9 @@ class Case:
 
     def dynamic_inputs(self):
         return [
-            ms.Tensor(shape=[a if a == b else None for a, b in zip(x.shape, y.shape)], dtype=x.dtype)
+            ms.Tensor(
+                shape=[a if a == b else None for a, b in zip(x.shape, y.shape)], dtype=x.dtype
+            )
             if x.shape != y.shape
             else x
             for x, y in zip(map(ms.Tensor, self.inputs()), self.inputs(grown=1))

@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -96,16 +97,22 @@ def backends_in(cell, *inputs):
     return kinds or {"primitives"}
 
 
+def run_process(command, env, timeout):
+    """On a time-out it ends the command's own children too."""
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(list(map(str, command)), env=env, start_new_session=True, **pipes) as run:
+        try:
+            output = run.communicate(timeout=timeout)
+        except subprocess.TimeoutExpired:
+            os.killpg(run.pid, signal.SIGKILL)
+            raise
+    return subprocess.CompletedProcess(command, run.returncode, *output)
+
+
 def run_python(*arguments, env=None, timeout=300, check=True, python=sys.executable):
     """Runs a fresh interpreter in the test's own directory, with MindSpore's default syntax."""
     inherited = {k: v for k, v in os.environ.items() if k != "MS_DEV_JIT_SYNTAX_LEVEL"}
-    done = subprocess.run(
-        [str(python), *map(str, arguments)],
-        env={**inherited, **(env or {})},
-        capture_output=True,
-        text=True,
-        timeout=timeout,
-    )
+    done = run_process([python, *arguments], {**inherited, **(env or {})}, timeout)
     assert not check or done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
     return done
 

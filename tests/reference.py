@@ -120,4 +120,6 @@ def round_to_bfloat16(values):
     values = np.asarray(values, np.float32)
     bits = values.view(np.uint32).astype(np.uint64)
     rounded = (bits + 0x7FFF + (bits >> np.uint64(16)) % 2).astype(np.uint64) // 65536 * 65536
-    return np.where(np.isnan(values), values, np.asarray(rounded).astype(np.uint32).view(np.float32))
+    return np.where(
+        np.isnan(values), values, np.asarray(rounded).astype(np.uint32).view(np.float32)
+    )

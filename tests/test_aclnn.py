@@ -54,7 +54,9 @@ def test_caps(dtype, dim, cap):
         assert_folds(fold(shape, dim, size, step, ms.bfloat16))
 
 
-@pytest.mark.parametrize("arguments", [((1,), 0, 1, 1), ((5,), 0, 5, 1), ((1,) * 5 + (4, 3), 5, 2, 1)])
+@pytest.mark.parametrize(
+    "arguments", [((1,), 0, 1, 1), ((5,), 0, 5, 1), ((1,) * 5 + (4, 3), 5, 2, 1)]
+)
 def test_unfold_grad_accepts(arguments):
     assert_folds(fold(*arguments))
 
@@ -86,10 +88,14 @@ def test_unfold_grad_refuses(arguments, status, plain_accepts):
     assert_refused(aclnn.unfold_grad_get_workspace_size, arguments, status, plain_accepts)
 
 
-@pytest.mark.parametrize("dtype", [ms.float32, ms.float16, ms.bfloat16, ms.int32, ms.int8, ms.uint8])
+@pytest.mark.parametrize(
+    "dtype", [ms.float32, ms.float16, ms.bfloat16, ms.int32, ms.int8, ms.uint8]
+)
 @pytest.mark.parametrize(("x", "y"), [((3,), (3,)), ((1,) * 8, (1,)), ((2, 3), (1,) * 8)])
 def test_relu_grad_v3_accepts(dtype, x, y):
-    result = aclnn.relu_grad_v3(aclnn.relu_grad_v3_get_workspace_size(ones(x, dtype), ones(y, dtype))[1])
+    result = aclnn.relu_grad_v3(
+        aclnn.relu_grad_v3_get_workspace_size(ones(x, dtype), ones(y, dtype))[1]
+    )
     assert result.dtype == dtype
     assert_same(result.astype(ms.float32), np.ones(x, np.float32))
 
@@ -114,7 +120,9 @@ def test_relu_grad_v3_refuses(arguments, status, plain_accepts):
 
 def test_second_stage_needs_its_own_executor():
     assert_refused(aclnn.unfold_grad, [None], NULL, False)
-    assert_refused(aclnn.unfold_grad, aclnn.relu_grad_v3_get_workspace_size(GRAD, GRAD)[1:], INVALID, False)
+    assert_refused(
+        aclnn.unfold_grad, aclnn.relu_grad_v3_get_workspace_size(GRAD, GRAD)[1:], INVALID, False
+    )
 
 
 def test_first_stage_computes_nothing(no_eager_operators):

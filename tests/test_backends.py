@@ -52,7 +52,10 @@ def test_backward_uses_the_back_end_of_its_forward():
 
 
 def test_unknown_names(monkeypatch):
-    with pytest.raises(ValueError, match=r"For 'use_backend'.*but got 'gpu'"), ms_ops.use_backend("gpu"):
+    with (
+        pytest.raises(ValueError, match=r"For 'use_backend'.*but got 'gpu'"),
+        ms_ops.use_backend("gpu"),
+    ):
         pass
     monkeypatch.setenv("MS_OPS_BACKEND", "Native")
     with pytest.raises(ValueError, match=r"MS_OPS_BACKEND must be one of.*but got 'Native'"):
@@ -71,7 +74,8 @@ def test_white_list_is_honoured():
         """
         import os, warnings, mindspore as ms, ms_ops
         warnings.simplefilter("always")
-        print([ms_ops.relu(ms.ops.ones(n)).sum().item() for n in (1, 2)], os.environ["MS_CUSTOM_AOT_WHITE_LIST"])
+        print([ms_ops.relu(ms.ops.ones(n)).sum().item() for n in (1, 2)], end=" ")
+        print(os.environ["MS_CUSTOM_AOT_WHITE_LIST"])
         ms_ops.relu(ms.ops.ones(1), backend="native")
         """,
         env={"MS_CUSTOM_AOT_WHITE_LIST": "/nowhere"},
@@ -87,7 +91,9 @@ def test_white_list_is_honoured():
 )
 def test_thread_count_and_report(variable, pinned, threads):
     pin = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])\n" * pinned
-    done = run_script(pin + "import ms_ops.__main__ as m; m.main()", env={"OMP_NUM_THREADS": variable})
+    done = run_script(
+        pin + "import ms_ops.__main__ as m; m.main()", env={"OMP_NUM_THREADS": variable}
+    )
     assert f"{threads or len(os.sched_getaffinity(0))} threads" in done.stdout
     assert ms.__version__ in done.stdout
     assert "auto -> native" in done.stdout
@@ -97,7 +103,8 @@ def test_import_changes_nothing():
     run_script("""
         import os, mindspore as ms
         def state():
-            return dict(os.environ), [ms.get_context(k) for k in ("mode", "device_target")], os.listdir()
+            context = [ms.get_context(key) for key in ("mode", "device_target")]
+            return dict(os.environ), context, os.listdir()
         before = state()
         import ms_ops
         assert state() == before

@@ -112,7 +112,9 @@ def bare_exp(x):
 
 
 def test_a_result_that_is_a_python_number():
-    assert {"host-call", "wrong-gradient"} <= {f.code for f in check(bare_exp, TWO, order=2).findings}
+    assert {"host-call", "wrong-gradient"} <= {
+        f.code for f in check(bare_exp, TWO, order=2).findings
+    }
 
 
 class Leaky(nn.Cell):
@@ -370,10 +372,15 @@ RIGHT = {
     "embedding": lambda: (nn.Embedding(5, 3), np.array([[1, 4]])),
     "dropout": lambda: (training(nn.Dense(6, 8), nn.Dropout(p=0.5), nn.Tanh()), X),
     "batch norm": lambda: (
-        training(nn.Conv2d(2, 4, 3, has_bias=True), nn.BatchNorm2d(4), nn.ReLU(), nn.MaxPool2d(2, 2)),
+        training(
+            nn.Conv2d(2, 4, 3, has_bias=True), nn.BatchNorm2d(4), nn.ReLU(), nn.MaxPool2d(2, 2)
+        ),
         IMAGES,
     ),
-    "deep": lambda: (training(*[f() for _ in range(6) for f in (lambda: nn.Dense(6, 6), nn.ReLU)]), X),
+    "deep": lambda: (
+        training(*[f() for _ in range(6) for f in (lambda: nn.Dense(6, 6), nn.ReLU)]),
+        X,
+    ),
 }
 
 
@@ -408,7 +415,10 @@ def test_says_what_it_could_not_judge():
 class Meddling(nn.Cell):
     def __init__(self, fails):
         super().__init__()
-        self.body, self.fails = training(nn.Dense(6, 6), nn.BatchNorm1d(6), nn.Dropout(p=0.5)), fails
+        self.body, self.fails = (
+            training(nn.Dense(6, 6), nn.BatchNorm1d(6), nn.Dropout(p=0.5)),
+            fails,
+        )
 
     def construct(self, x):
         x[0] = 5

@@ -30,7 +30,12 @@ class Bound(nn.Cell):
 X, CLOUD, IDX = ones(5), ones(2, 6, 3), ones(2, 4, 3, dtype=np.int32)
 BAD = [
     ("unfold", (X, 0, -1, 1), ValueError, "'size' must be at least 0, but got -1"),
-    ("unfold", (X, 0, 6, 1), ValueError, "'size' must be at most the length 5 of axis 0, but got 6"),
+    (
+        "unfold",
+        (X, 0, 6, 1),
+        ValueError,
+        "'size' must be at most the length 5 of axis 0, but got 6",
+    ),
     ("unfold", (X, 0, 2, 0), ValueError, "'step' must be at least 1, but got 0"),
     ("unfold", (X, 1, 2, 1), ValueError, r"'dim' must be in \[-1, 1\).*but got 1"),
     ("unfold", (X, -2, 2, 1), ValueError, "'dim' must.*but got -2"),
@@ -133,8 +138,16 @@ def out_of_range_calls(value):
         "gather_point": (ms_ops.GatherPoint, (CLOUD, ints(corners[..., 1])), "idx"),
         "group_point": (ms_ops.GroupPoint, (CLOUD, idx), "idx"),
         "three_interpolate": (ms_ops.ThreeInterpolate, (CLOUD, idx, weight), "idx"),
-        "three_interpolate_grad": (ms_ops.ThreeInterpolateGrad, (CLOUD, idx, weight, weight), "idx"),
-        "farthest_point_sample": (lambda **b: ms_ops.FarthestPointSample(2, **b), (CLOUD, pair), "start"),
+        "three_interpolate_grad": (
+            ms_ops.ThreeInterpolateGrad,
+            (CLOUD, idx, weight, weight),
+            "idx",
+        ),
+        "farthest_point_sample": (
+            lambda **b: ms_ops.FarthestPointSample(2, **b),
+            (CLOUD, pair),
+            "start",
+        ),
         "three_nn": (ms_ops.ThreeNN, (CLOUD, CLOUD, pair), "lengths"),
     }
 
@@ -151,7 +164,12 @@ def test_value_out_of_range(backend, op, value):
 # MindSpore takes three seconds to wind down a graph that fails, so there are few of these.
 @pytest.mark.parametrize(
     ("op", "value"),
-    [("gather_point", -1), ("three_interpolate_grad", 2**32 + 1), ("three_nn", 0), ("farthest_point_sample", 6)],
+    [
+        ("gather_point", -1),
+        ("three_interpolate_grad", 2**32 + 1),
+        ("three_nn", 0),
+        ("farthest_point_sample", 6),
+    ],
 )
 def test_value_out_of_range_in_a_graph(backend, graph_mode, op, value):
     build, inputs, _ = out_of_range_calls(value)[op]
@@ -167,7 +185,9 @@ def test_start_in_the_padding(backend, mode):
 
 def test_dynamic_batches_that_differ(backend, graph_mode):
     cell = ms_ops.GatherPoint(backend=backend)
-    cell.set_inputs(Tensor(shape=[None, 6, 3], dtype=ms.float32), Tensor(shape=[None, 2], dtype=ms.int64))
+    cell.set_inputs(
+        Tensor(shape=[None, 6, 3], dtype=ms.float32), Tensor(shape=[None, 2], dtype=ms.int64)
+    )
     with pytest.raises(RuntimeError, match=r"batch size|must be in|does not index"):
         finish(cell(CLOUD, ints([[0, 1]])))
 

@@ -3,9 +3,7 @@
 import importlib
 import os
 import re
-import signal
 import socket
-import subprocess
 import sys
 from pathlib import Path
 
@@ -18,7 +16,7 @@ import ms_ops
 from examples import train_digits
 from examples.pointnet2 import data, models, train
 
-from .helpers import ROOT, assert_same, backends_in, run_python, tensors
+from .helpers import ROOT, assert_same, backends_in, run_process, run_python, tensors
 
 
 @pytest.fixture
@@ -72,8 +70,14 @@ class ConvTwin(nn.Cell):
         self.layers = nn.SequentialCell()
         for conv in (network.first.dense, network.second.dense):
             weight = Tensor(conv.weight.asnumpy().reshape(conv.out_channels, -1, 3, 3))
-            options = {"has_bias": True, "weight_init": weight, "bias_init": Tensor(conv.bias.asnumpy())}
-            self.layers.append(nn.Conv2d(weight.shape[1], weight.shape[0], 3, pad_mode="valid", **options))
+            options = {
+                "has_bias": True,
+                "weight_init": weight,
+                "bias_init": Tensor(conv.bias.asnumpy()),
+            }
+            self.layers.append(
+                nn.Conv2d(weight.shape[1], weight.shape[0], 3, pad_mode="valid", **options)
+            )
             self.layers.append(nn.ReLU())
         head = [Tensor(parameter.asnumpy()) for parameter in network.head.get_parameters()]
         self.head = nn.Dense(512, 10, *head)
@@ -85,7 +89,10 @@ class ConvTwin(nn.Cell):
 
 def test_digits_gradients_equal_those_of_conv2d(backend, mode):
     ms.set_seed(0)
-    network, inputs = train_digits.UnfoldNet(), tensors(part[:8] for part in train_digits.load_digits()[0])
+    network, inputs = (
+        train_digits.UnfoldNet(),
+        tensors(part[:8] for part in train_digits.load_digits()[0]),
+    )
 
     def gradients(model):
         loss = nn.WithLossCell(model, nn.CrossEntropyLoss())
@@ -94,7 +101,9 @@ def test_digits_gradients_equal_those_of_conv2d(backend, mode):
 
     with ms_ops.use_backend(backend):
         ours = gradients(network)
-    twins = [twin.asnumpy().reshape(our.shape) for our, twin in zip(ours, gradients(ConvTwin(network)))]
+    twins = [
+        twin.asnumpy().reshape(our.shape) for our, twin in zip(ours, gradients(ConvTwin(network)))
+    ]
     assert_same(ours, twins, 1e-4)
 
 
@@ -103,11 +112,16 @@ def test_check_passes_the_digits_net():
     assert report.ok, str(report)
 
 
-@pytest.mark.parametrize("make_task", [data.digits, lambda: data.rooms(10)], ids=["digits", "rooms"])
+@pytest.mark.parametrize(
+    "make_task", [data.digits, lambda: data.rooms(10)], ids=["digits", "rooms"]
+)
 def test_pointnet2_learns_inside_the_graph(graph_mode, make_task):
     ms.set_seed(0)
     task = make_task()
-    step, batch = train.training_step(models.for_task(task), 3e-3), tensors(part[:8] for part in task.train)
+    step, batch = (
+        train.training_step(models.for_task(task), 3e-3),
+        tensors(part[:8] for part in task.train),
+    )
     assert backends_in(step, *batch) == {"native"}
     losses = [step(*batch).item() for _ in range(15)]
     assert losses[-1] < 0.8 * losses[0]
@@ -122,7 +136,17 @@ def test_pointnet2_on_a_file_and_from_its_checkpoint(run, per_point):
     folder = Path("output/pointnet2_mine")
     picture = (folder / "predictions.png").read_bytes()
     assert any(b"accuracy" in path.read_bytes() for path in (folder / "summaries").glob("events*"))
-    reloaded = run("pointnet2.train", "--data", "mine.npz", "--epochs", 0, "--mode", "pynative", "--load", folder / "model.ckpt")
+    reloaded = run(
+        "pointnet2.train",
+        "--data",
+        "mine.npz",
+        "--epochs",
+        0,
+        "--mode",
+        "pynative",
+        "--load",
+        folder / "model.ckpt",
+    )
     assert reloaded == trained
     assert (folder / "predictions.png").read_bytes() == picture
 
@@ -149,16 +173,17 @@ def test_two_workers_equal_one(run):
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     scripts = Path(sys.executable).parent
-    command = [scripts / "msrun", "--worker_num=2", "--local_worker_num=2", "--master_addr=127.0.0.1"]
+    command = [
+        scripts / "msrun",
+        "--worker_num=2",
+        "--local_worker_num=2",
+        "--master_addr=127.0.0.1",
+    ]
     command += [f"--master_port={port}", "--join=True", "--cluster_time_out=90"]
     command += [ROOT / "examples" / "data_parallel.py", "--steps", "10"]
     path = {"PATH": f"{scripts}{os.pathsep}{os.environ['PATH']}"}
-    with subprocess.Popen(command, env={**os.environ, **path}, start_new_session=True) as cluster:
-        try:
-            assert cluster.wait(180) == 0
-        except subprocess.TimeoutExpired:
-            os.killpg(cluster.pid, signal.SIGKILL)
-            raise
+    done = run_process(command, {**os.environ, **path}, timeout=180)
+    assert done.returncode == 0, done.stdout + done.stderr
     alone = ms.load_checkpoint("output/pitch_0_of_1.ckpt")
     for rank in (0, 1):
         weights = ms.load_checkpoint(f"output/pitch_{rank}_of_2.ckpt")

@@ -9,8 +9,6 @@ import onnxruntime
 import pytest
 from mindspore import nn
 
-import ms_ops
-
 from .cases import CASES, DIFFERENTIABLE, NOT_IN_ONNX, over
 from .derivatives import Quartic, assert_gradients, numeric
 from .helpers import Call, Gradients, as_tuple, assert_same, finish, fixed_arity, tensors
@@ -192,7 +190,9 @@ def test_parameter_inside_control_flow(case, backend, mode):
     arrays, position = case.inputs(), (*case.differentiable, 0)[0]
     expected = case.reference(*arrays)
     value = as_tuple(expected)[0].astype(np.float32)
-    network = Branching(case.cell(backend=backend), arrays, position, not isinstance(expected, tuple))
+    network = Branching(
+        case.cell(backend=backend), arrays, position, not isinstance(expected, tuple)
+    )
     inputs = ms.Tensor(np.zeros_like(value)), ms.Tensor(3)
     assert_same(network(*inputs), 2 * value**4, 1e-5)
     if case.differentiable:

@@ -71,15 +71,23 @@ def test_extreme_logits(mode):
 def test_dynamic_shapes_and_no_python(graph_mode):
     assert backends_in(Score(True), *tensors([LOGITS, LABELS, MASK])) == {"primitives"}
     cell = fixed_arity(Score(True), 2)
-    cell.set_inputs(Tensor(shape=[None, None, 11], dtype=ms.float32), Tensor(shape=[None, None], dtype=ms.int32))
+    cell.set_inputs(
+        Tensor(shape=[None, None, 11], dtype=ms.float32), Tensor(shape=[None, None], dtype=ms.int32)
+    )
     for part in (np.s_[:, :], np.s_[:2, :3]):
         total, count, _ = expected(LOGITS[part], LABELS[part], shift=True)
-        assert_same(cell(*tensors([LOGITS[part], LABELS[part]])), (np.float32(total), np.int32(count)), 1e-6)
+        assert_same(
+            cell(*tensors([LOGITS[part], LABELS[part]])), (np.float32(total), np.int32(count)), 1e-6
+        )
 
 
 @pytest.mark.parametrize("label", [11, -1])
 def test_label_outside_the_vocabulary(mode, label):
-    words = rf"(got:? |\{{){label}\b" if mode == "graph" else rf"'labels' must be in \[0, 11\), but got {label}"
+    words = (
+        rf"(got:? |\{{){label}\b"
+        if mode == "graph"
+        else rf"'labels' must be in \[0, 11\), but got {label}"
+    )
     with pytest.raises(RuntimeError, match=words):
         finish(Score()(Tensor(LOGITS[0, :2]), Tensor([0, label])))
 
@@ -91,9 +99,13 @@ def test_model_eval_does_not_depend_on_batching(mode, sink):
     name = network.embedding_table.name
     total, count, _ = expected(table[ids], LABELS, MASK, shift=True)
     for batch in (2, 5):
-        model = ms.Model(network, eval_network=ms_ops.WithPerplexity(network), metrics={"p": ms_ops.Perplexity()})
+        model = ms.Model(
+            network, eval_network=ms_ops.WithPerplexity(network), metrics={"p": ms_ops.Perplexity()}
+        )
         dataset = ms.dataset.NumpySlicesDataset((ids, LABELS, MASK), shuffle=False).batch(batch)
-        assert model.eval(dataset, dataset_sink_mode=sink)["p"] == pytest.approx(math.exp(total / count), 1e-5)
+        assert model.eval(dataset, dataset_sink_mode=sink)["p"] == pytest.approx(
+            math.exp(total / count), 1e-5
+        )
     assert network.embedding_table.name == name
 
 

@@ -33,7 +33,16 @@ def cloud(style, count, dtype=np.float32, seed=0):
     return shaped.get(style, xyz).astype(np.float64 if "64" in style else dtype)
 
 
-STYLES = ["ties", "flat", "collinear", "clustered", "all equal", "all NaN", "not finite", "outliers"]
+STYLES = [
+    "ties",
+    "flat",
+    "collinear",
+    "clustered",
+    "all equal",
+    "all NaN",
+    "not finite",
+    "outliers",
+]
 STYLES += ["close in float64", "far from the origin"]
 
 
@@ -55,8 +64,9 @@ def assert_searches(backend, xyz, queries, slots, lengths=None, radius=0.25):
 
 @pytest.mark.parametrize("style", STYLES)
 def test_awkward_clouds(backend, style):
-    """Large enough that native searches a tree."""
-    assert_searches(backend, cloud(style, 700), cloud(style, 200, seed=1), 9, np.array([700, 450]))
+    """Enough queries that native searches a tree; primitives have only one way to search."""
+    queries = cloud(style, 200 if backend == "native" else 20, seed=1)
+    assert_searches(backend, cloud(style, 700), queries, 9, np.array([700, 450]))
 
 
 @pytest.mark.parametrize("style", ["ties", "not finite", "outliers"])
@@ -79,7 +89,9 @@ def test_radius_is_strict_and_compared_after_the_root(backend, dtype):
     directions = rng.standard_normal((1, 300, 3))
     counts = []
     for radius in rng.uniform(0.1, 9, 8):
-        shell = (radius * directions / np.linalg.norm(directions, axis=2, keepdims=True)).astype(dtype)
+        shell = (radius * directions / np.linalg.norm(directions, axis=2, keepdims=True)).astype(
+            dtype
+        )
         centre = np.zeros((1, 1, 3), dtype)
         expected = reference.query_ball_point(radius, 300, shell, centre)
         counts.append(expected[1].item())
@@ -91,14 +103,18 @@ def test_radius_is_strict_and_compared_after_the_root(backend, dtype):
 def test_start_is_read_at_run_time(backend, graph_mode):
     xyz, cell = cloud("any", 20), ms_ops.FarthestPointSample(4, backend=backend)
     for start in (np.array([3, 19]), np.array([0, 7])):
-        assert_same(cell(Tensor(xyz), Tensor(start)), reference.farthest_point_sample(4, xyz, start))
+        assert_same(
+            cell(Tensor(xyz), Tensor(start)), reference.farthest_point_sample(4, xyz, start)
+        )
     assert len(cell.compile_cache) == 1
 
 
 @pytest.mark.parametrize(("batch", "count"), [(0, 4), (2, 0)])
 def test_no_clouds_or_no_queries(backend, mode, batch, count):
     xyz, queries = np.ones((batch, 5, 3), np.float32), np.ones((batch, count, 3), np.float32)
-    assert_same(ms_ops.ThreeNN(backend=backend)(*tensors([queries, xyz])), reference.three_nn(queries, xyz))
+    assert_same(
+        ms_ops.ThreeNN(backend=backend)(*tensors([queries, xyz])), reference.three_nn(queries, xyz)
+    )
     inputs = tensors([xyz, np.zeros((batch, count), np.int32)])
     assert_same(ms_ops.GatherPoint(backend=backend)(*inputs), queries)
     assert_same(Gradients(ms_ops.GatherPoint(backend=backend))(*inputs)[0], np.zeros_like(xyz))
@@ -118,7 +134,12 @@ def test_primitives_graph_does_not_grow(graph_mode):
     def nodes(cell, *shapes):
         return len(compiled_nodes(cell, [ms.ops.ones(shape) for shape in shapes]))
 
-    few, many = (nodes(ms_ops.FarthestPointSample(n, backend="primitives"), (2, 50, 3)) for n in (8, 4096))
+    few, many = (
+        nodes(ms_ops.FarthestPointSample(n, backend="primitives"), (2, 50, 3)) for n in (8, 4096)
+    )
     assert 0 < few == many
-    few, many = (nodes(ms_ops.KnnPoint(k, backend="primitives"), (1, n, 3), (1, n, 3)) for k, n in ((3, 5000), (64, 50000)))
+    few, many = (
+        nodes(ms_ops.KnnPoint(k, backend="primitives"), (1, n, 3), (1, n, 3))
+        for k, n in ((3, 5000), (64, 50000))
+    )
     assert 0 < few == many

@@ -32,7 +32,7 @@ def test_threads(backend):
 
 def test_forked_children_and_dataset_workers(backend):
     source = """
-        import multiprocessing
+        import multiprocessing, mindspore.multiprocessing
         import mindspore as ms, numpy as np, ms_ops
 
         def total(value):
@@ -46,19 +46,24 @@ def test_forked_children_and_dataset_workers(backend):
                 return (np.float32(total(number)),)
 
         assert total(1) == 1
-        with multiprocessing.get_context("fork").Pool(2) as pool:
-            assert pool.map(total, [2, 3]) == [2, 3]
+        for make_pool in (multiprocessing.get_context("fork").Pool, mindspore.multiprocessing.Pool):
+            with make_pool(2) as pool:
+                assert pool.map(total, [2, 3]) == [2, 3]
         rows = ms.dataset.GeneratorDataset(Source(), ["x"], num_parallel_workers=2, shuffle=False)
         assert [row[0].item() for row in rows.create_tuple_iterator(num_epochs=1)] == [0, 1, 2, 3]
     """
-    run_script(source, env={"MS_OPS_BACKEND": backend}, timeout=90)
+    run_script(source, env={"MS_OPS_BACKEND": backend}, timeout=60)
 
 
 def test_caches_are_bounded(backend):
-    """Planning is where all of our own state lives; MindSpore's kernels have caches of their own."""
+    """All of our own state lives in the plans, so most shapes are planned and not run."""
 
     def registered():
-        return len(ms.ops.Custom.attr_dict) + len(ms.ops.Custom.registered_func) + len(ms.nn.Cell.global_cells)
+        return (
+            len(ms.ops.Custom.attr_dict)
+            + len(ms.ops.Custom.registered_func)
+            + len(ms.nn.Cell.global_cells)
+        )
 
     before, storage = registered(), np.ones(10_002, np.float32)
     for length in range(2, len(storage)):
@@ -86,14 +91,17 @@ def test_path_with_spaces_and_chinese(tmp_path):
         for mode in (ms.GRAPH_MODE, ms.PYNATIVE_MODE):
             ms.set_context(mode=mode)
             for backend in ("native", "primitives", "akg"):
-                assert ms.grad(ms_ops.Unfold(0, 2, 1, backend=backend))(ms.ops.ones(3)).tolist() == [1, 2, 1]
+                cell = ms_ops.Unfold(0, 2, 1, backend=backend)
+                assert ms.grad(cell)(ms.ops.ones(3)).tolist() == [1, 2, 1]
     """)
     assert str(home) in done.stdout
 
 
 def operators_in(path):
     model = ModelProto.FromString(Path(path).read_bytes())
-    return " ".join([node.op_type for node in model.graph.node] + [p.op_type for p in model.primitives])
+    return " ".join(
+        [node.op_type for node in model.graph.node] + [p.op_type for p in model.primitives]
+    )
 
 
 def frames(x):
@@ -123,12 +131,17 @@ def test_export_runs_without_the_package(graph_mode):
     assert "Custom" in operators_in("native.mindir")
     assert "Custom" not in operators_in("portable.mindir")
     run_script(LOAD.format("portable"))
-    run_script(LOAD.format("native"), env={"MS_CUSTOM_AOT_WHITE_LIST": str(Path(native.library_path()).parent)})
+    run_script(
+        LOAD.format("native"),
+        env={"MS_CUSTOM_AOT_WHITE_LIST": str(Path(native.library_path()).parent)},
+    )
 
 
 @pytest.mark.parametrize("suffix", ["", "InferShape", "InferType"])
 def test_symbols_that_exported_models_name(suffix):
-    released = "Unfold UnfoldGrad Relu ReluGradV3 GatherPoint GroupPoint ScatterPoint ThreeInterpolate"
+    released = (
+        "Unfold UnfoldGrad Relu ReluGradV3 GatherPoint GroupPoint ScatterPoint ThreeInterpolate"
+    )
     released += " ThreeInterpolateGrad ThreeDot FarthestPointSample KnnPoint ThreeNN QueryBallPoint"
     for name in released.split():
         assert hasattr(native.library(), f"MsOps{name}{suffix}")

@@ -10,7 +10,6 @@ import ms_ops
 from . import reference
 from .helpers import Gradients, assert_same, finish, fixed_arity
 
-
 every_backend = pytest.mark.parametrize("backend", ["native", "primitives", "akg"])
 NUMPY = {ms.float16: "f2", ms.bfloat16: "f4", ms.float32: "f4", ms.float64: "f8"}
 
@@ -19,7 +18,12 @@ NUMPY = {ms.float16: "f2", ms.bfloat16: "f4", ms.float32: "f4", ms.float64: "f8"
 @pytest.mark.parametrize("dtype", NUMPY, ids=str)
 def test_special_values(backend, mode, dtype):
     tiny = 2.0**-133 if dtype == ms.bfloat16 else np.finfo(NUMPY[dtype]).smallest_subnormal
-    signs = np.array([0.0, -0.0, np.nan, -np.nan, np.inf, -np.inf, tiny, -tiny, 1, -1], NUMPY[dtype])
+    if (backend, mode) == ("akg", "graph"):
+        # A limit that the docs state: AKG cannot see bits, and graph threads flush subnormals.
+        tiny = np.finfo(NUMPY[dtype]).smallest_normal
+    signs = np.array(
+        [0.0, -0.0, np.nan, -np.nan, np.inf, -np.inf, tiny, -tiny, 1, -1], NUMPY[dtype]
+    )
     x, y = (grid.copy() for grid in np.meshgrid(signs, signs))
     inputs = Tensor(x).astype(dtype), Tensor(y).astype(dtype)
     results = ms_ops.ReluGradV3(backend=backend)(*inputs), ms_ops.ReLU(backend=backend)(inputs[0])
@@ -34,14 +38,24 @@ def test_integers(backend, mode, dtype):
     limits = np.iinfo(dtype)
     x = np.resize(np.array([limits.min, 0, 1, limits.max, limits.min + 1], dtype), 77)
     y = x[::-1].copy()
-    assert_same(ms_ops.ReluGradV3(backend=backend)(Tensor(x), Tensor(y)), reference.relu_grad_v3(x, y))
+    assert_same(
+        ms_ops.ReluGradV3(backend=backend)(Tensor(x), Tensor(y)), reference.relu_grad_v3(x, y)
+    )
     assert_same(ms_ops.ReLU(backend=backend)(Tensor(x)), reference.relu(x))
 
 
 @every_backend
 @pytest.mark.parametrize(
     ("x_shape", "y_shape"),
-    [((), ()), ((), (1, 1)), ((), (4,)), ((3, 4), ()), ((4, 1), (5,)), ((0, 3), (1,)), ((1,), (2, 0))],
+    [
+        ((), ()),
+        ((), (1, 1)),
+        ((), (4,)),
+        ((3, 4), ()),
+        ((4, 1), (5,)),
+        ((0, 3), (1,)),
+        ((1,), (2, 0)),
+    ],
 )
 @pytest.mark.parametrize("dtype", [ms.float32, ms.bfloat16], ids=str)
 def test_broadcasting_and_its_gradient(backend, mode, x_shape, y_shape, dtype):

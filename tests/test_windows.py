@@ -92,7 +92,9 @@ def test_numpy_integers_and_lists(backend, mode):
 
 def test_results_that_differ_only_in_shape_are_not_confused(backend):
     for length in (6, 7):
-        assert ms_ops.unfold_grad(ops.ones((3, 2)), [length], 0, 2, 2, backend=backend).shape == (length,)
+        assert ms_ops.unfold_grad(ops.ones((3, 2)), [length], 0, 2, 2, backend=backend).shape == (
+            length,
+        )
 
 
 def test_primitives_index_does_not_grow_with_the_batch(graph_mode, tmp_path):
@@ -133,7 +135,9 @@ def test_weight_gradient_of_a_gradient_penalty(backend, mode):
         return ((reference.unfold_grad(2 * hidden @ weight.T, (10,), 0, 3, 2) - 1) ** 2).sum()
 
     steps = 1e-6 * np.eye(12).reshape(12, 3, 4)
-    expected = np.reshape([(penalty(weight + h) - penalty(weight - h)) / 2e-6 for h in steps], (3, 4))
+    expected = np.reshape(
+        [(penalty(weight + h) - penalty(weight - h)) / 2e-6 for h in steps], (3, 4)
+    )
     network = Penalty(Critic(backend, weight))
     weights = ms.ParameterTuple(network.trainable_params())
     assert_same(ops.GradOperation(get_by_list=True)(network, weights)(Tensor(x)), expected, 1e-6)

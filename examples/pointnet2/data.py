@@ -33,7 +33,9 @@ def _task(points: np.ndarray, labels: np.ndarray, classes: list[str]) -> Task:
     xyz /= np.maximum(np.abs(xyz).max((1, 2), keepdims=True), 1e-30)
     order = np.random.default_rng(0).permutation(len(points))
     held_out, train = np.split(order, [max(1, len(points) // 5)])
-    splits = (Split(points[i].astype(np.float32), labels[i].astype(np.int32)) for i in (train, held_out))
+    splits = (
+        Split(points[i].astype(np.float32), labels[i].astype(np.int32)) for i in (train, held_out)
+    )
     return Task(next(splits), next(splits), classes)
 
 
@@ -82,13 +84,17 @@ def from_file(path: Path) -> Task:
             raise ValueError(f"{path} must hold 'points' and 'labels', but holds {list(arrays)}")
         points, labels = arrays["points"], arrays["labels"]
     if points.ndim != 3 or len(points) < 2 or points.shape[1] < 1 or points.shape[2] < 3:
-        raise ValueError(f"'points' must be (2 or more clouds, points, 3 or more), but is {points.shape}")
+        raise ValueError(
+            f"'points' must be (2 or more clouds, points, 3 or more), but is {points.shape}"
+        )
     if points.dtype.kind not in "fiu" or not np.isfinite(points).all():
         raise ValueError(f"'points' must hold finite numbers, but has other {points.dtype} values")
     if labels.shape == (len(points), 1):
         labels = labels[:, 0]
     if labels.shape not in (points.shape[:1], points.shape[:2]):
-        raise ValueError(f"'labels' must be {points.shape[:1]} or {points.shape[:2]}, but is {labels.shape}")
+        raise ValueError(
+            f"'labels' must be {points.shape[:1]} or {points.shape[:2]}, but is {labels.shape}"
+        )
     if labels.dtype.kind == "f" and not (labels % 1 == 0).all():
         raise ValueError("'labels' must be whole numbers or names, but has fractions or NaN")
     names, numbers = np.unique(labels, return_inverse=True)

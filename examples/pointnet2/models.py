@@ -1,4 +1,4 @@
-"""Small PointNet++ networks for clouds that fit the unit cube. Coordinates serve as features too."""
+"""Small PointNet++ networks for clouds that fit the unit cube. Coordinates are features too."""
 
 from __future__ import annotations
 

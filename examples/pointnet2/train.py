@@ -74,11 +74,13 @@ def draw(task: data.Task, predictions: np.ndarray, path: Path) -> None:
                 axes.scatter(*cloud[guess == number, :3].T, s=6, label=name)
             axes.set_title(f"{(guess == truth).mean():.0%} of points right")
         else:
-            axes = figure.add_subplot(2, 4, place, aspect="equal", xlim=(-1.2, 1.2), ylim=(-1.2, 1.2))
+            axes = figure.add_subplot(
+                2, 4, place, aspect="equal", xlim=(-1.2, 1.2), ylim=(-1.2, 1.2)
+            )
             axes.scatter(cloud[:, 0], cloud[:, 1], c=cloud[:, 2], s=200, cmap="Blues")
             axes.set_title(f"predicted {task.classes[guess]}, labelled {task.classes[truth]}")
     if task.per_point:
-        figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside right")
+        figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside right upper")
     figure.savefig(path)
 
 
@@ -98,7 +100,10 @@ def main() -> None:
     try:
         task = data.from_file(options.data) if options.data else TASKS[options.task]()
         network = models.for_task(task)
-        if options.load and ms.load_param_into_net(network, ms.load_checkpoint(str(options.load)))[0]:
+        if (
+            options.load
+            and ms.load_param_into_net(network, ms.load_checkpoint(str(options.load)))[0]
+        ):
             raise ValueError(f"{options.load} is a checkpoint of another network")
     except (OSError, ValueError, RuntimeError) as error:
         parser.error(str(error))

@@ -39,6 +39,12 @@ def shape_obstacle(*shapes: tuple[int, ...]) -> str | None:
     return None
 
 
+def _remove(folder: str, owner: int) -> None:
+    # A forked child runs its parent's exit handlers.
+    if os.getpid() == owner:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
 @functools.cache
 def _choose_build_folder() -> None:
     """Gives AKG an absolute folder for its files, for as long as the process lives.
@@ -48,7 +54,7 @@ def _choose_build_folder() -> None:
     folder = os.environ.get("MS_COMPILER_CACHE_PATH")
     if not folder and os.environ.get("MS_COMPILER_CACHE_ENABLE") != "1":
         folder, owner = tempfile.mkdtemp(prefix="ms_ops_akg_"), os.getpid()
-        atexit.register(lambda: os.getpid() == owner and shutil.rmtree(folder, ignore_errors=True))
+        atexit.register(_remove, folder, owner)
     os.environ["MS_COMPILER_CACHE_PATH"] = os.path.abspath(folder or os.curdir)
 
 
@@ -63,7 +69,9 @@ def _function(source: str) -> Any:
     return ops.kernel(scope[name])
 
 
-def kernel(source: str, shape: tuple[int, ...], dtype: Any, bprop: Callable[..., Any]) -> ops.Custom:
+def kernel(
+    source: str, shape: tuple[int, ...], dtype: Any, bprop: Callable[..., Any]
+) -> ops.Custom:
     """The kernel that ``source`` defines, with the shape and dtype of its result."""
     _choose_build_folder()
     return ops.Custom(_function(source), shape, dtype, func_type="hybrid", bprop=bprop)

@@ -49,7 +49,9 @@ def _block_default() -> str | None:
 def _exporting_onnx() -> bool:
     # MindSpore says what a compile is for only in its call, which may be on another thread.
     stacks = (traceback.walk_stack(frame) for frame in sys._current_frames().values())
-    compiles = (frame for stack in stacks for frame, _ in stack if frame.f_code.co_name == "compile")
+    compiles = (
+        frame for stack in stacks for frame, _ in stack if frame.f_code.co_name == "compile"
+    )
     return any(str(frame.f_locals.get("phase")).startswith("export.onnx") for frame in compiles)
 
 
@@ -87,7 +89,7 @@ def resolve(op: str, wish: Request, akg_obstacle: str | None = "it has no such k
         require_name(op, name)
     if wish.onnx and name in ("native", "akg"):
         raise BackendError(
-            f"For '{op}', the backend '{name}' cannot be exported to ONNX. Use backend='primitives'."
+            f"For '{op}', the backend '{name}' cannot go into ONNX. Use backend='primitives'."
         )
     if wish.onnx:
         return "primitives"

@@ -8,11 +8,9 @@ from typing import Any, Callable, NamedTuple
 import mindspore as ms
 import numpy as np
 from mindspore import ops
-from mindspore._c_expression import MixedPrecisionType
 from mindspore.common import dtype as mstype
-from mindspore.common.api import _pynative_executor
 
-from . import choice
+from . import choice, eager
 
 Shape = tuple[int, ...]
 Function = Callable[..., Any]
@@ -70,7 +68,8 @@ class Planner(ops.PrimitiveWithInfer):
         self.add_prim_attr("forbid_reuse_result", True)
 
         def build(*arguments: Any) -> Function:
-            return plan(*arguments) if arguments[-1].traced else _in_given_dtypes(plan(*arguments))
+            eager.survive_forks()
+            return plan(*arguments) if arguments[-1].traced else eager.shielded(plan(*arguments))
 
         self.build = build
         self.cached = functools.lru_cache(PLANS_PER_OPERATOR, typed=True)(build)
@@ -92,25 +91,10 @@ class Planner(ops.PrimitiveWithInfer):
             elif isinstance(value, (tuple, list)):
                 arguments[position] = tuple(value)
                 # (7.0,) equals (7,) as a key, and must not find its plan.
-                cacheable &= all(type(item) in (int, Variable) or isinstance(item, np.integer) for item in value)
+                cacheable &= all(
+                    type(item) in (int, Variable) or isinstance(item, np.integer) for item in value
+                )
             else:
                 cacheable &= isinstance(value, np.number)
         arguments[-1] = choice.request(arguments[-1], traced)
         return (self.cached if cacheable else self.build)(*arguments)
-
-
-def _in_given_dtypes(function: Function) -> Function:
-    """Under ``Cell.to_float``, PyNative casts the operands of each primitive behind our back.
-
-    That would hand a kernel other dtypes than were planned, and round float32 sums and
-    coordinates to float16.
-    """
-
-    def run(*operands: Any) -> Any:
-        _pynative_executor.set_mixed_precision_type(MixedPrecisionType.NOTSET)
-        try:
-            return function(*operands)
-        finally:
-            _pynative_executor.set_mixed_precision_type(MixedPrecisionType.NOTSET, False)
-
-    return run

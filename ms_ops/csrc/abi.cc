@@ -12,14 +12,13 @@ struct TypeInfo {
   int bytes;
 };
 
-constexpr TypeInfo kTypes[] = {
-    {"float32", DType::kFloat32, 4},   {"float16", DType::kFloat16, 2},
-    {"bfloat16", DType::kBFloat16, 2}, {"float64", DType::kFloat64, 8},
-    {"int32", DType::kInt32, 4},       {"int64", DType::kInt64, 8},
-    {"int8", DType::kInt8, 1},         {"uint8", DType::kUInt8, 1},
-    {"int16", DType::kOther, 2},       {"uint16", DType::kOther, 2},
-    {"uint32", DType::kOther, 4},      {"uint64", DType::kOther, 8},
-    {"bool", DType::kOther, 1}};
+constexpr TypeInfo kTypes[] = {{"float32", DType::kFloat32, 4},   {"float16", DType::kFloat16, 2},
+                               {"bfloat16", DType::kBFloat16, 2}, {"float64", DType::kFloat64, 8},
+                               {"int32", DType::kInt32, 4},       {"int64", DType::kInt64, 8},
+                               {"int8", DType::kInt8, 1},         {"uint8", DType::kUInt8, 1},
+                               {"int16", DType::kOther, 2},       {"uint16", DType::kOther, 2},
+                               {"uint32", DType::kOther, 4},      {"uint64", DType::kOther, 8},
+                               {"bool", DType::kOther, 1}};
 
 // A constant in a graph may have no extent above 2**31, so a number is split in two.
 constexpr int64_t kNumberBase = int64_t{1} << 30;

@@ -13,19 +13,19 @@
 
 // Exported MindIR files name these symbols: a released name keeps its operands for good.
 // `types` gives the results' types from those of the inputs, `in`.
-#define MS_OPS_KERNEL(name, op, operands, run, infer, types)                                   \
-  MS_OPS_EXPORT int name(int count, void** data, int* ranks, std::int64_t** shapes,            \
-                         const char** dtypes, void*, void*) {                                  \
-    const ms_ops::Launch launch;                                                               \
-    run(ms_ops::Call(op, operands, count, data, ranks, shapes, dtypes));                       \
-    return 0;                                                                                  \
-  }                                                                                            \
-  MS_OPS_EXPORT auto name##InferShape(int* ranks, std::int64_t** shapes, void*) {              \
-    return infer(ms_ops::Shapes{op, ranks, shapes});                                           \
-  }                                                                                            \
-  MS_OPS_EXPORT auto name##InferType(ms_ops::TypeIds in [[maybe_unused]], void*) {             \
-    using namespace ms_ops;                                                                    \
-    return types;                                                                              \
+#define MS_OPS_KERNEL(name, op, operands, run, infer, types)                        \
+  MS_OPS_EXPORT int name(int count, void** data, int* ranks, std::int64_t** shapes, \
+                         const char** dtypes, void*, void*) {                       \
+    const ms_ops::Launch launch;                                                    \
+    run(ms_ops::Call(op, operands, count, data, ranks, shapes, dtypes));            \
+    return 0;                                                                       \
+  }                                                                                 \
+  MS_OPS_EXPORT auto name##InferShape(int* ranks, std::int64_t** shapes, void*) {   \
+    return infer(ms_ops::Shapes{op, ranks, shapes});                                \
+  }                                                                                 \
+  MS_OPS_EXPORT auto name##InferType(ms_ops::TypeIds in [[maybe_unused]], void*) {  \
+    using namespace ms_ops;                                                         \
+    return types;                                                                   \
   }
 
 namespace ms_ops {
@@ -59,8 +59,7 @@ struct Shapes {
   int64_t* const* extents;
 
   // MindSpore shows the text of an exception, but only the number of a return code.
-  template <class... Parts>
-  void require(bool holds, const Parts&... parts) const {
+  template <class... Parts> void require(bool holds, const Parts&... parts) const {
     if (holds) return;
     std::ostringstream text;
     text << "For '" << op << "', ";

@@ -14,8 +14,7 @@
 
 namespace ms_ops {
 
-template <class T>
-class CloudIndex {
+template <class T> class CloudIndex {
  public:
   CloudIndex(const T* xyz, int64_t count, bool ordered, bool tree) {
     if (ordered) lay_out_in_order(xyz, count);

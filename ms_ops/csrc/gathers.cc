@@ -35,8 +35,7 @@ Shape list_shape(const Shapes& call, bool weighted) {
   return call.limited(list);
 }
 
-template <class Index>
-bool all_below(const Index* indices, int64_t count, int64_t bound) {
+template <class Index> bool all_below(const Index* indices, int64_t count, int64_t bound) {
   // A negative index, or one past `last`, leaves a sign bit. This form vectorises.
   using Bits = std::make_unsigned_t<Index>;
   const Bits last = static_cast<Bits>(std::min<int64_t>(bound - 1, Bits(-1) >> 1));

@@ -8,9 +8,15 @@
 
 namespace ms_ops {
 
-namespace baseline { extern const Loops kLoops; }
-namespace avx2 { extern const Loops kLoops; }
-namespace avx512 { extern const Loops kLoops; }
+namespace baseline {
+extern const Loops kLoops;
+}
+namespace avx2 {
+extern const Loops kLoops;
+}
+namespace avx512 {
+extern const Loops kLoops;
+}
 
 namespace {
 

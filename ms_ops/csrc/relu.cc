@@ -28,13 +28,20 @@ Shape broadcast(const Shapes& call, const Shape& x, const Shape& y) {
 // Comparing bits, not floats, passes subnormals in any floating-point mode.
 std::uint64_t largest_positive(const Call& call, const Tensor& x) {
   switch (x.dtype) {
-    case DType::kFloat16: return 0x7C00;
-    case DType::kBFloat16: return 0x7F80;
-    case DType::kFloat32: return 0x7F800000;
-    case DType::kFloat64: return 0x7FF0000000000000;
-    case DType::kInt32: return INT32_MAX;
-    case DType::kInt8: return INT8_MAX;
-    case DType::kUInt8: return UINT8_MAX;
+    case DType::kFloat16:
+      return 0x7C00;
+    case DType::kBFloat16:
+      return 0x7F80;
+    case DType::kFloat32:
+      return 0x7F800000;
+    case DType::kFloat64:
+      return 0x7FF0000000000000;
+    case DType::kInt32:
+      return INT32_MAX;
+    case DType::kInt8:
+      return INT8_MAX;
+    case DType::kUInt8:
+      return UINT8_MAX;
     default:
       call.require(false, "the 'x' must be of a float dtype, int32, int8 or uint8, but got ",
                    x.type_name);

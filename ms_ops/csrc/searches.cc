@@ -44,8 +44,7 @@ Shape neighbours_shape(const Shapes& call) {
 }
 
 // The checked batch of clouds to search.
-template <class T>
-struct Clouds {
+template <class T> struct Clouds {
   explicit Clouds(const Call& call) : xyz(call.tensor(kXyz)), batch(xyz.shape[0]) {
     if (!has_lengths(call)) return;
     const Tensor given = call.tensor(kLengths);
@@ -64,8 +63,7 @@ struct Clouds {
   }
 
   // Shares out the clouds if `across`; else the pool stays free for the work inside each.
-  template <class Body>
-  void each(bool across, int64_t passes, const Body& body) const {
+  template <class Body> void each(bool across, int64_t passes, const Body& body) const {
     const int64_t grain = across ? kTaskPairs / xyz.shape[1] / passes + 1 : batch;
     parallel_for(batch, grain, [&](int64_t begin, int64_t end) {
       for (int64_t cloud = begin; cloud < end; ++cloud) body(cloud);
@@ -80,8 +78,7 @@ struct Clouds {
 const SearchLoops<float>& search_loops(float) { return loops().search32; }
 const SearchLoops<double>& search_loops(double) { return loops().search64; }
 
-template <class T>
-const T* coordinates(const Call& call, const char* name, int operand) {
+template <class T> const T* coordinates(const Call& call, const char* name, int operand) {
   const Tensor given = call.tensor(operand);
   call.require(given.dtype == call.tensor(kXyz).dtype, "the '", name,
                "' must have the dtype of the cloud, but got ", given.type_name);
@@ -120,8 +117,7 @@ std::vector<Shape> infer_nearest(const Shapes& call) {
 }
 
 struct Nearest {
-  template <class T>
-  static void run(const Call& call) {
+  template <class T> static void run(const Call& call) {
     const Shape shape = neighbours_shape(call);
     const Tensor distances = call.result(4, shape, call.tensor(kXyz).type_name);
     const auto prepare = [&](SearchJob<T>& job, int64_t first_query, int64_t length) {
@@ -139,8 +135,7 @@ std::vector<Shape> infer_ball(const Shapes& call) {
 }
 
 struct Ball {
-  template <class T>
-  static void run(const Call& call) {
+  template <class T> static void run(const Call& call) {
     const std::vector<Shape> shapes = infer_ball(call);
     const Tensor counts = call.result(6, shapes[1], "int32");
     const T limit = *coordinates<T>(call, "radius", kLimit);
@@ -164,8 +159,7 @@ Shape infer_sample(const Shapes& call) {
 }
 
 struct Sample {
-  template <class T>
-  static void run(const Call& call) {
+  template <class T> static void run(const Call& call) {
     const Tensor indices = call.result(4, infer_sample(call), "int32"), start = call.tensor(kStart);
     call.require(start.is_index(), "the 'start' must be int32 or int64, but got ", start.type_name);
     const Clouds<T> clouds(call);
@@ -191,8 +185,7 @@ struct Sample {
   }
 };
 
-template <class Search>
-void in_precision(const Call& call) {
+template <class Search> void in_precision(const Call& call) {
   const Tensor xyz = call.tensor(kXyz);
   call.require(xyz.dtype == DType::kFloat32 || xyz.dtype == DType::kFloat64,
                "the cloud must be float32 or float64, but got ", xyz.type_name);

@@ -75,7 +75,8 @@ class Pool {
     seats_ = 0;
     lock.unlock();
     // The last ranges are short: a brief spin is cheaper than going to sleep.
-    for (int spin = 0; spin < 100000 && working_.load() != 0; ++spin) {}
+    for (int spin = 0; spin < 100000 && working_.load() != 0; ++spin) {
+    }
     lock.lock();
     done_.wait(lock, [&] { return working_ == 0; });
     lock.unlock();

@@ -83,8 +83,8 @@ void unfold(const Call& call) {
   } else {
     const int64_t items = kTileBytes / job.item_bytes, line = 64 / job.item_bytes;
     job.tile_columns = std::min(job.size, items / std::min(job.inner, line));
-    job.tile_rows = job.inner <= line ? job.inner
-                                      : std::max(line, items / 4 / job.tile_columns / line * line);
+    job.tile_rows =
+        job.inner <= line ? job.inner : std::max(line, items / 4 / job.tile_columns / line * line);
     run_tiles(job, job.outer * job.windows, job.inner, job.size, 2 * result.bytes(),
               loops().unfold);
   }
@@ -101,7 +101,8 @@ Shape infer_fold(const Shapes& call) {
 
 void fold(const Call& call) {
   const Tensor grad = call.tensor(0);
-  call.require(grad.is_float(), "the 'grad_out' must be of a float dtype, but got ", grad.type_name);
+  call.require(grad.is_float(), "the 'grad_out' must be of a float dtype, but got ",
+               grad.type_name);
   const Shape signal = call.limited(call.shape(3));
   require_windows_of(call, signal);
   const Tensor result = call.result(3, signal, grad.type_name);

@@ -24,14 +24,20 @@ def _first_run(subject: Subject, report: Report) -> tuple[list[Any], Arrays]:
     tensors = subject.prepare(PYNATIVE)
     with host_calls.watching(report, subject.state), subject.state.watching():
         outputs = subject.forward(*tensors)
-    return [getattr(output, "dtype", None) for output in outputs], list(map(state.to_array, outputs))
+    return [getattr(output, "dtype", None) for output in outputs], list(
+        map(state.to_array, outputs)
+    )
 
 
-def _repeatable_outputs(subject: Subject, report: Report, outputs: Arrays, dtypes: list[Any]) -> Arrays | None:
+def _repeatable_outputs(
+    subject: Subject, report: Report, outputs: Arrays, dtypes: list[Any]
+) -> Arrays | None:
     """The function's outputs, if it can be made to give the same ones each time."""
 
     def repeats(expected: Arrays) -> bool:
-        return all(_same(expected, subject.run(subject.forward, PYNATIVE), dtypes) for _ in range(3))
+        return all(
+            _same(expected, subject.run(subject.forward, PYNATIVE), dtypes) for _ in range(3)
+        )
 
     cells = [cell for cell, training in subject.state.cells.values() if training]
     # Few or rare drops can repeat by chance, so dropout is switched off on sight.
@@ -45,7 +51,10 @@ def _repeatable_outputs(subject: Subject, report: Report, outputs: Arrays, dtype
             if quietened:
                 report.add(f"{what} was checked in evaluation mode, since training is random.")
             return outputs
-    report.add("The function gives other values on each run, so neither its gradients nor the two modes were compared.")
+    report.add(
+        "The function gives other values on each run, so neither its gradients nor the two "
+        "modes were compared."
+    )
     return None
 
 
@@ -54,11 +63,15 @@ def _compile(subject: Subject, report: Report) -> tuple[list[Node], Arrays | Non
     try:
         nodes = compiled_nodes(subject.forward, subject.prepare(GRAPH))
         if not nodes:
-            report.add("MindSpore dumped no operator, so calls back into Python were not looked for.")
+            report.add(
+                "MindSpore dumped no operator, so calls back into Python were not looked for."
+            )
         report.add(*failures.callbacks(nodes))
         return nodes, subject.run(subject.forward, GRAPH)
     except Exception as error:
-        report.add(failures.unsupported(error, nodes) or failures.not_compiled(error, "The function"))
+        report.add(
+            failures.unsupported(error, nodes) or failures.not_compiled(error, "The function")
+        )
         return nodes, None
 
 
@@ -89,9 +102,11 @@ def _examine(subject: Subject, report: Report) -> None:
         )
         report.add(Finding("mode-mismatch", message, fix))
     if not any(dtype in FLOATS for dtype in dtypes) or not subject.variables:
-        report.add("No float output depends on a float input or parameter: there is no gradient to check.")
+        report.add("No float output depends on a float variable: there is no gradient to check.")
     elif report.order:
-        DerivativeCheck(subject, report, nodes).run(dtypes, repeatable or outputs, modes, repeatable is not None)
+        DerivativeCheck(subject, report, nodes).run(
+            dtypes, repeatable or outputs, modes, repeatable is not None
+        )
 
 
 def check(fn: Callable[..., Any], *inputs: Any, order: int = 1) -> Report:

@@ -23,7 +23,17 @@ from .subject import GRAPH, PYNATIVE, Arrays, Subject
 EPSILONS = {ms.float64: 2.0**-52, ms.float32: 2.0**-23, ms.float16: 2.0**-10, ms.bfloat16: 2.0**-7}
 # Parameters are judged in at most this many groups, which bounds the number of runs.
 _PARAMETER_GROUPS = 8
-_BROKEN_IN_PYNATIVE = ("Concat", "ReduceSum", "SumExt", "ReduceMean", "MeanExt", "MatMulExt", "MatMul", "Flatten", "Reshape")
+_BROKEN_IN_PYNATIVE = (
+    "Concat",
+    "ReduceSum",
+    "SumExt",
+    "ReduceMean",
+    "MeanExt",
+    "MatMulExt",
+    "MatMul",
+    "Flatten",
+    "Reshape",
+)
 
 
 class _FrozenSearches:
@@ -64,13 +74,16 @@ class DerivativeCheck:
             chosen = tuple(number for number, dtype in enumerate(dtypes) if dtype in FLOATS)
             weights = tuple(self._weight(outputs[number], dtypes[number]) for number in chosen)
             gradients = {
-                mode: self.subject.gradient_of(networks[mode], mode, chosen, weights) for mode in modes
+                mode: self.subject.gradient_of(networks[mode], mode, chosen, weights)
+                for mode in modes
             }
             oracle, claims = modes[0], self._claims(gradients, order)
             modes = list(claims)
             if judged:
                 factors = {number: to_array(weight) for number, weight in zip(chosen, weights)}
-                modes = self._judge(order, networks[oracle], oracle, factors, gradients, claims, epsilon)
+                modes = self._judge(
+                    order, networks[oracle], oracle, factors, gradients, claims, epsilon
+                )
             if not modes:
                 if order < self.report.order:
                     self.report.add(f"Derivatives above order {order} were not checked.")
@@ -83,7 +96,9 @@ class DerivativeCheck:
         sizes = np.abs(output[np.isfinite(output)]).astype(np.float64)
         typical = np.clip(sizes.mean(), 2.0**-8, 2.0**8) if sizes.any() else 1.0
         weight = self.rng.uniform(0.5, 1.5, output.shape) * self.rng.choice([-1, 1], output.shape)
-        return Tensor(np.where(np.isfinite(output), weight / 2 ** np.round(np.log2(typical)), 0), dtype)
+        return Tensor(
+            np.where(np.isfinite(output), weight / 2 ** np.round(np.log2(typical)), 0), dtype
+        )
 
     def _claims(self, gradients: dict[str, nn.Cell], order: int) -> dict[str, Arrays]:
         claims = {}
@@ -124,7 +139,9 @@ class DerivativeCheck:
         def terms(point: Arrays) -> np.ndarray:
             with frozen.replaying():
                 outputs = self.subject.run(network, oracle, point)
-            parts = [np.where(f != 0, outputs[n].astype(np.float64) * f, 0) for n, f in factors.items()]
+            parts = [
+                np.where(f != 0, outputs[n].astype(np.float64) * f, 0) for n, f in factors.items()
+            ]
             return np.concatenate([part.ravel() for part in parts])
 
         def judge(point: Arrays, claim: Arrays, group: Sequence[int]) -> Verdict:
@@ -133,7 +150,9 @@ class DerivativeCheck:
 
         def confirmed(mode: str, group: Sequence[int]) -> Verdict:
             verdict = judge(self.point, claims[mode], group)
-            if verdict.outcome not in (WRONG, UNCLEAR) or (verdict.smooth and np.isnan(verdict.claimed)):
+            if verdict.outcome not in (WRONG, UNCLEAR) or (
+                verdict.smooth and np.isnan(verdict.claimed)
+            ):
                 return verdict
             nearby = differences.nearby(self.point)
             again = judge(nearby, self.subject.run(gradients[mode], mode, nearby), group)
@@ -151,8 +170,8 @@ class DerivativeCheck:
                     wrong[mode].append((group, verdict))
                 elif verdict.outcome == UNCLEAR:
                     self.report.add(
-                        f"The derivative of order {order} in {self._named([group])} could not be judged: "
-                        "it is lost in rounding, or the function is not smooth or finite here."
+                        f"The derivative of order {order} in {self._named([group])} could not be "
+                        "judged: it is lost in rounding, or the function is not smooth or finite."
                     )
         self._report_wrong(order, wrong)
         return [mode for mode in claims if not wrong[mode]]
@@ -172,20 +191,25 @@ class DerivativeCheck:
     def _named(self, groups: Sequence[Sequence[int]]) -> str:
         names = self.subject.names
         return ", ".join(
-            names[g[0]] if len(g) == 1 else f"one from {names[g[0]]} to {names[g[-1]]}" for g in groups
+            names[g[0]] if len(g) == 1 else f"one from {names[g[0]]} to {names[g[-1]]}"
+            for g in groups
         )
 
-    def _report_wrong(self, order: int, wrong: dict[str, list[tuple[Sequence[int], Verdict]]]) -> None:
+    def _report_wrong(
+        self, order: int, wrong: dict[str, list[tuple[Sequence[int], Verdict]]]
+    ) -> None:
         by_variables: dict[str, list[str]] = {}
         for mode, faults in wrong.items():
             if faults:
-                by_variables.setdefault(self._named([group for group, _ in faults]), []).append(mode)
+                by_variables.setdefault(self._named([group for group, _ in faults]), []).append(
+                    mode
+                )
         for names, modes in by_variables.items():
             verdict = wrong[modes[0]][0][1]
             message = (
-                f"The derivative of order {order} in {names} is wrong in {' and '.join(modes)}: along "
-                f"a random direction it is {verdict.claimed:.4g}, and finite differences give "
-                f"{verdict.measured:.4g}."
+                f"The derivative of order {order} in {names} is wrong in {' and '.join(modes)}: "
+                f"along a random direction it is {verdict.claimed:.4g}, and finite differences "
+                f"give {verdict.measured:.4g}."
             )
             fix, place = self._blame(order > 1 and modes == [PYNATIVE])
             self.report.add(Finding("wrong-gradient", message, fix, *place))
@@ -196,15 +220,19 @@ class DerivativeCheck:
                 return finding.fix, (finding.file, finding.line)
         if eager_only:
             fix = (
-                "MindSpore's higher derivatives through concat, sum, mean, ops.matmul and some reshapes are wrong "
-                "in PyNative mode. Use GRAPH_MODE, or put that operator in a Cell with a bprop."
+                "MindSpore's higher derivatives through concat, sum, mean, ops.matmul and some "
+                "reshapes are wrong in PyNative mode. Use GRAPH_MODE, or put that operator in a "
+                "Cell with a bprop."
             )
             suspects = [n.place for op in _BROKEN_IN_PYNATIVE for n in self.nodes if n.op == op]
             return fix, next((place for place in suspects if place[0]), places.NOWHERE)
         for cell, _ in self.subject.state.cells.values():
             code = getattr(inspect.unwrap(getattr(type(cell), "bprop", len)), "__code__", None)
             if code and places.is_users(code.co_filename):
-                return f"Check the bprop of {type(cell).__name__}.", (code.co_filename, code.co_firstlineno)
+                return f"Check the bprop of {type(cell).__name__}.", (
+                    code.co_filename,
+                    code.co_firstlineno,
+                )
         stops = (node.place for node in self.nodes if node.op == "StopGradient" and node.place[0])
         fix = (
             "Look for a hand-written bprop, a stop_gradient, or a value that is NaN or inf in an "

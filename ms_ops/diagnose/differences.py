@@ -72,10 +72,12 @@ class Differences:
     def _along(
         self, point: Arrays, centre: np.ndarray, gradient: Arrays, direction: dict[int, np.ndarray]
     ) -> Verdict:
-        rows = []
+        rows: list[tuple[float, float, float, float, float]] = []
         for step in self.steps:
             ahead, behind = (
-                self.rounded([x + by * direction[n] if n in direction else x for n, x in enumerate(point)])
+                self.rounded(
+                    [x + by * direction[n] if n in direction else x for n, x in enumerate(point)]
+                )
                 for by in (step, -step)
             )
             # The step that was really taken, after rounding to the variables' dtypes.

@@ -31,7 +31,19 @@ _EXITS = {
     "__array__": "NumPy",
 }
 # The parts of MindSpore through which one of those methods, or Tensor(), reaches another.
-_CONVERTERS = ("_init", "__init__", "__new__", "_convert_numpy_array", "_check_input_data_type", "_check_tensor_input", "_set_dtype", "_convert_scalar_", "_item", "tensor", *_EXITS)
+_CONVERTERS = (
+    "_init",
+    "__init__",
+    "__new__",
+    "_convert_numpy_array",
+    "_check_input_data_type",
+    "_check_tensor_input",
+    "_set_dtype",
+    "_convert_scalar_",
+    "_item",
+    "tensor",
+    *_EXITS,
+)
 _RENAMED = {
     "sliding_window_view": "ms_ops.unfold",
     "as_strided": "ms_ops.unfold",
@@ -86,7 +98,9 @@ def _users_call(frame: FrameType | None) -> tuple[FrameType | None, bool]:
     builds_tensor = False
     while frame and not places.is_users(frame.f_code.co_filename):
         file, name = frame.f_code.co_filename, frame.f_code.co_name
-        if file.startswith(places.OURS) or (file.startswith(places.MINDSPORE) and name not in _CONVERTERS):
+        if file.startswith(places.OURS) or (
+            file.startswith(places.MINDSPORE) and name not in _CONVERTERS
+        ):
             return None, False
         builds_tensor |= file.startswith(places.MINDSPORE) and name == "_init"
         frame = frame.f_back

@@ -28,7 +28,7 @@ def is_users(file: str) -> bool:
     return not (standard or file.startswith((MINDSPORE, NUMPY, OURS, "<frozen", "<__array")))
 
 
-def innermost(places: Iterable[tuple[str, Optional[int]]]) -> Place:
+def innermost(places: Iterable[tuple[str, int | None]]) -> Place:
     """The last of the user's places in a call stack that is listed outermost first."""
     return next((place for place in reversed(list(places)) if is_users(place[0])), NOWHERE)
 
@@ -42,6 +42,8 @@ def in_trace(text: str) -> Place:
 
 def of_error(error: BaseException) -> Place:
     """The user's line at which an error arose, eagerly or in the compiler."""
-    raised = innermost((frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__))
+    raised = innermost(
+        (frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)
+    )
     compiled = in_trace(str(error))
     return compiled if compiled != NOWHERE else raised

@@ -23,7 +23,9 @@ class Finding:
         source = linecache.getline(self.file, self.line).strip() if self.file and self.line else ""
         if source:
             parts.append(f"{self.line:>5} | {source}")
-        parts.append(textwrap.fill(self.fix, 100, initial_indent="  fix: ", subsequent_indent=" " * 7))
+        parts.append(
+            textwrap.fill(self.fix, 100, initial_indent="  fix: ", subsequent_indent=" " * 7)
+        )
         return "\n".join(parts)
 
 

@@ -129,7 +129,10 @@ def preserved() -> Iterator[State]:
     state, mode = State(), ms.get_context("mode")
     generators = random.getstate(), np.random.get_state(), ms.get_rng_state()
     # The compiler explains a failure in a file under MS_OM_PATH.
-    with tempfile.TemporaryDirectory(prefix="ms_ops_") as folder, environment.variables(MS_OM_PATH=folder):
+    with (
+        tempfile.TemporaryDirectory(prefix="ms_ops_") as folder,
+        environment.variables(MS_OM_PATH=folder),
+    ):
         try:
             yield state
         finally:

@@ -32,7 +32,7 @@ def _flattened(value: Any) -> tuple:
 
 def _rebuilt(layout: Any, values: tuple) -> Any:
     if isinstance(layout, tuple):
-        return tuple([_rebuilt(item, values) for item in layout])  # noqa: C409
+        return tuple([_rebuilt(item, values) for item in layout])
     return values[layout]
 
 
@@ -84,7 +84,9 @@ class Subject:
         numbers = iter(range(len(self.tensors)))
 
         def layout_of(item: Any) -> Any:
-            if isinstance(item, (tuple, list)) and any(isinstance(x, Tensor) for x in _leaves(item)):
+            if isinstance(item, (tuple, list)) and any(
+                isinstance(x, Tensor) for x in _leaves(item)
+            ):
                 return tuple(map(layout_of, item))
             if isinstance(item, Tensor):
                 return next(numbers)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from mindspore import Tensor, ops
 
 from ..backends.choice import Request
@@ -54,7 +52,9 @@ def _plan_sum(x: Spec, like: Spec, wish: Request) -> Function:
         return broadcast_like(dout, x), prims.zeros_like(like)
 
     empty = prims.is_empty(x.shape, like.shape)
-    return with_rule(prims.constant_zeros(like.shape, dtype) if empty else forward, rule, wish.traced)
+    return with_rule(
+        prims.constant_zeros(like.shape, dtype) if empty else forward, rule, wish.traced
+    )
 
 
 @Planner
@@ -70,7 +70,9 @@ def _plan_broadcast(x: Spec, like: Spec, wish: Request) -> Function:
         return sum_like(dout, x), prims.zeros_like(like)
 
     empty = prims.is_empty(x.shape, like.shape)
-    return with_rule(prims.constant_zeros(like.shape, dtype) if empty else forward, rule, wish.traced)
+    return with_rule(
+        prims.constant_zeros(like.shape, dtype) if empty else forward, rule, wish.traced
+    )
 
 
 def sum_like(x: Tensor, like: Tensor) -> Tensor:

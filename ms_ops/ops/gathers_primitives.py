@@ -70,7 +70,9 @@ def interpolate(points: Spec, idx: Spec, weight: Spec) -> Function:
         wanted = (prims.shape_of(points)[0], prims.shape_of(idx)[1], 3)
         idx = guard(idx, prims.shape_of(idx) + prims.shape_of(weight), wanted + wanted)
         first, second, third = _corners(_pick(widen(points), idx) * prims.expand(weight, 3))
-        return narrow(prims.reshape(first + second + third, wanted[:2] + prims.shape_of(points)[2:]))
+        return narrow(
+            prims.reshape(first + second + third, wanted[:2] + prims.shape_of(points)[2:])
+        )
 
     return run
 

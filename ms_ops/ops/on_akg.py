@@ -83,7 +83,8 @@ def unfold(window: Window, dtype: Any, rule: Function, traced: bool) -> Function
     result = Spec(window.windows_shape, dtype)
     if prims.is_empty(result.shape):
         return with_rule(prims.constant_zeros(*result), rule, traced)
-    raw = Spec(result.shape if shape else (1, 1), _STAND_INS.get(dtype, dtype))
+    lone = (*shape[:dim], *shape[dim + 1 :], size)
+    raw = Spec(result.shape if window.windows > 1 else lone, _STAND_INS.get(dtype, dtype))
     source = akg_kernels.unfold(shape[:dim], window.length, shape[dim + 1 :], size, step)
     return _operator(source, [Spec(shape, dtype)], raw, result, rule, traced)
 
@@ -97,7 +98,7 @@ def fold(window: Window, dtype: Any, rule: Function, traced: bool) -> Function:
     wide, outer, inner, length = sum_dtype(dtype), shape[:dim], shape[dim + 1 :], window.length
     if not shape:
         source = akg_kernels.unfold((), 1, (), 1, 1)
-        return _operator(source, [grad], Spec((1, 1), wide), result, rule, traced)
+        return _operator(source, [grad], Spec((1,), wide), result, rule, traced)
     if not inner:
         source = akg_kernels.fold(outer, length, size, step, _name(wide))
         return _operator(source, [grad], Spec(shape, wide), result, rule, traced)

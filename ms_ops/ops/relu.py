@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-from typing import Any
 
 import mindspore as ms
 from mindspore import Tensor, ops

@@ -81,7 +81,9 @@ def _coordinates(spec: Spec) -> Function:
     return prepare
 
 
-def _flat_bprop(xyz: Tensor, lengths: Tensor, slots: Tensor, other: Tensor, out: Any, dout: Any) -> Any:
+def _flat_bprop(
+    xyz: Tensor, lengths: Tensor, slots: Tensor, other: Tensor, out: Any, dout: Any
+) -> Any:
     return prims.zeros_like(xyz), prims.zeros_like(lengths), slots, prims.zeros_like(other)
 
 
@@ -92,7 +94,12 @@ def _flat_ball_bprop(
 
 
 def _native_search(
-    symbol: str, results: list[Spec], lengths: Spec | None, traced: bool, slots: int, *extras: Tensor
+    symbol: str,
+    results: list[Spec],
+    lengths: Spec | None,
+    traced: bool,
+    slots: int,
+    *extras: Tensor,
 ) -> Function:
     """Returns ``(xyz, lengths, start or queries) -> results``."""
     bprop = _flat_ball_bprop if extras else _flat_bprop
@@ -137,7 +144,9 @@ def _plan_sample(
         check.shape("start", start, xyz.shape[:1] if start.shape else (), "of the batch")
     else:
         points = _MAX_POINTS if xyz.shape[1] == UNKNOWN else xyz.shape[1]
-        check.require(0 <= check.integer("start", start) < points, "start", f"be in [0, {points})", start)
+        check.require(
+            0 <= check.integer("start", start) < points, "start", f"be in [0, {points})", start
+        )
     result = Spec(check.result((xyz.shape[0], npoint)), ms.int32)
     check.not_for_onnx(wish, "loop or ordered search")
     if choice.resolve(check.op, wish) == "native":

@@ -154,7 +154,9 @@ def _in_chunks(search: Function, xyz: Spec, queries: Spec, slots: int) -> Functi
         chunks = (count + width - 1) // width
         fixed = (cloud, queries, prims.scalar(width, ms.int64), prims.scalar(count - 1, ms.int64))
         rows = prims.zeros((chunks, batch, width, slots), ms.int32)
-        found = _repeat(step, prims.scalar(chunks, ms.int64), fixed, prims.arange(0, width, 1), rows)
+        found = _repeat(
+            step, prims.scalar(chunks, ms.int64), fixed, prims.arange(0, width, 1), rows
+        )
         found = prims.reshape(prims.transpose(found, (1, 0, 2, 3)), (batch, chunks * width, slots))
         return prims.gather(found, prims.arange(0, count, 1), 1)
 
@@ -176,7 +178,9 @@ def nearest(xyz: Spec, lengths: Spec | None, queries: Spec, k: int) -> Function:
     if prims.is_empty(queries.shape):
         return _no_queries(Spec(shape, dtype), Spec(shape, ms.int32))
     checked_lengths = _lengths(xyz, lengths)
+    # Distances that overflow rank just below the largest number, which ArgMin passes over.
     largest = np.finfo(np.float64 if dtype == ms.float64 else np.float32).max
+    largest = np.nextafter(largest, largest.dtype.type(0))
     zero, infinity, farthest = _constants(xyz, 0, math.inf, float(largest))
     first, nothing, rounds = Tensor(0, ms.int32), Tensor(-1, ms.int32), Tensor(k, ms.int64)
 
@@ -196,9 +200,14 @@ def nearest(xyz: Spec, lengths: Spec | None, queries: Spec, k: int) -> Function:
     search_all = _in_chunks(search, xyz, queries, k)
 
     def run(xyz: Tensor, lengths: Tensor | None, queries: Tensor) -> tuple[Tensor, Tensor]:
-        usable, asked = _usable(xyz, checked_lengths(xyz, lengths)), prims.expand(_finite(queries), 2)
+        usable, asked = (
+            _usable(xyz, checked_lengths(xyz, lengths)),
+            prims.expand(_finite(queries), 2),
+        )
         penalty = prims.expand(prims.select(usable, zero, infinity), 1)
-        idx = search_all(_planes(xyz, usable, zero) + (penalty,), prims.select(asked, queries, zero))
+        idx = search_all(
+            _planes(xyz, usable, zero) + (penalty,), prims.select(asked, queries, zero)
+        )
         found = prims.logical_and(idx > nothing, asked)
         idx = prims.select(found, idx, first)
         dx, dy, dz = _axes(_pick(xyz, idx, 1) - prims.expand(queries, 2))

@@ -75,7 +75,9 @@ def _plan_unfold(x: Spec, dim: Any, size: Any, step: Any, wish: choice.Request) 
     return run
 
 
-def describe_fold(check: Checks, grad_out: Spec, sizes: Any, dim: Any, size: Any, step: Any) -> Window:
+def describe_fold(
+    check: Checks, grad_out: Spec, sizes: Any, dim: Any, size: Any, step: Any
+) -> Window:
     """Checks a call of ``unfold_grad``, and returns its geometry."""
     check.tensor("grad_out", grad_out, FLOATS)
     window = _checked_window(check, check.result(checked_sizes(check, sizes)), dim, size, step)
@@ -101,7 +103,9 @@ def _plan_fold(
     # A graph takes no constant with an extent above 2**31.
     sized = wish.traced and (dynamic or max(window.shape, default=0) < 2**31)
     if backend == "primitives":
-        fold = with_rule(windows_primitives.fold(window, grad_out.dtype, dynamic, wish.onnx), rule, wish.traced)
+        fold = with_rule(
+            windows_primitives.fold(window, grad_out.dtype, dynamic, wish.onnx), rule, wish.traced
+        )
     elif backend == "akg":
         fold = _akg_fold(window, grad_out.dtype, rule, wish.traced)
     else:
@@ -133,7 +137,9 @@ def _native_fold(window: Window, dtype: Any, rule: Function, traced: bool, sized
     def bprop(grad_out: Tensor, packed: Tensor, sizes: Tensor, out: Tensor, dout: Tensor) -> Any:
         return rule(grad_out, sizes, out, dout)[0], packed, sizes
 
-    kernel = native.kernel("UnfoldGrad", [(window.shape, dtype)], bprop, traced=traced, inferable=sized)
+    kernel = native.kernel(
+        "UnfoldGrad", [(window.shape, dtype)], bprop, traced=traced, inferable=sized
+    )
     packed = native.pack(window.dim, window.size, window.step)
 
     def run(grad_out: Tensor, sizes: Tensor) -> Tensor:

@@ -21,8 +21,10 @@ extern "C" {
 Entry MsOpsUnfold, MsOpsUnfoldGrad, MsOpsRelu, MsOpsReluGradV3, MsOpsGroupPoint, MsOpsScatterPoint,
     MsOpsThreeInterpolate, MsOpsThreeInterpolateGrad, MsOpsThreeDot, MsOpsFarthestPointSample,
     MsOpsKnnPoint, MsOpsQueryBallPoint;
-Shape MsOpsUnfoldInferShape(int*, int64_t**, void*), MsOpsUnfoldGradInferShape(int*, int64_t**, void*),
-    MsOpsReluGradV3InferShape(int*, int64_t**, void*), MsOpsGroupPointInferShape(int*, int64_t**, void*),
+Shape MsOpsUnfoldInferShape(int*, int64_t**, void*),
+    MsOpsUnfoldGradInferShape(int*, int64_t**, void*),
+    MsOpsReluGradV3InferShape(int*, int64_t**, void*),
+    MsOpsGroupPointInferShape(int*, int64_t**, void*),
     MsOpsThreeInterpolateGradInferShape(int*, int64_t**, void*),
     MsOpsFarthestPointSampleInferShape(int*, int64_t**, void*);
 int MsOpsUseInstructionSet(const char*);
@@ -47,8 +49,9 @@ inline int64_t elements(const Shape& shape) {
 
 inline double half_value(unsigned bits) {
   const int exponent = bits >> 10 & 31, fraction = bits & 1023;
-  const double size = exponent == 31 ? (fraction ? NAN : INFINITY)
-                                     : std::ldexp(fraction + (exponent ? 1024 : 0), std::max(exponent, 1) - 25);
+  const double size =
+      exponent == 31 ? (fraction ? NAN : INFINITY)
+                     : std::ldexp(fraction + (exponent ? 1024 : 0), std::max(exponent, 1) - 25);
   return bits >> 15 ? -size : size;
 }
 
@@ -61,22 +64,30 @@ inline double round_to(double value, int digits, int least, int most) {
 }
 
 struct Array {
-  Array(std::string type_name, Shape extents) : dtype(std::move(type_name)), shape(std::move(extents)) {
+  Array(std::string type_name, Shape extents)
+      : dtype(std::move(type_name)), shape(std::move(extents)) {
     bytes.assign(size() * item(), char(0x5A));
   }
 
   int64_t size() const { return elements(shape); }
-  int item() const { return dtype.back() == '4' ? 8 : dtype.back() == '2' ? 4 : dtype.back() == '6' ? 2 : 1; }
+  int item() const {
+    return dtype.back() == '4' ? 8 : dtype.back() == '2' ? 4 : dtype.back() == '6' ? 2 : 1;
+  }
 
   template <class T> T raw(int64_t at) const {
     T value;
     std::memcpy(&value, &bytes[at * sizeof value], sizeof value);
     return value;
   }
-  template <class T> void put(int64_t at, T value) { std::memcpy(&bytes[at * sizeof value], &value, sizeof value); }
+  template <class T> void put(int64_t at, T value) {
+    std::memcpy(&bytes[at * sizeof value], &value, sizeof value);
+  }
 
   double operator[](int64_t at) const {
-    if (dtype[0] == 'f') return item() == 8 ? raw<double>(at) : item() == 4 ? raw<float>(at) : half_value(raw<std::uint16_t>(at));
+    if (dtype[0] == 'f')
+      return item() == 8   ? raw<double>(at)
+             : item() == 4 ? raw<float>(at)
+                           : half_value(raw<std::uint16_t>(at));
     if (dtype[0] == 'b') {
       const std::uint32_t bits = std::uint32_t{raw<std::uint16_t>(at)} << 16;
       float value;
@@ -84,7 +95,9 @@ struct Array {
       return value;
     }
     if (dtype[0] == 'u') return raw<std::uint8_t>(at);
-    return item() == 8 ? double(raw<int64_t>(at)) : item() == 4 ? raw<std::int32_t>(at) : raw<std::int8_t>(at);
+    return item() == 8   ? double(raw<int64_t>(at))
+           : item() == 4 ? raw<std::int32_t>(at)
+                         : raw<std::int8_t>(at);
   }
 
   // Stores an integer, or a float32 or float64.
@@ -96,7 +109,9 @@ struct Array {
   // `value` as this dtype's sums hold it, and as this dtype stores it.
   double summed(double value) const { return item() == 8 ? value : float(value); }
   double stored(double value) const {
-    return item() > 2 ? value : dtype[0] == 'f' ? round_to(value, 11, -14, 16) : round_to(value, 8, -126, 128);
+    return item() > 2        ? value
+           : dtype[0] == 'f' ? round_to(value, 11, -14, 16)
+                             : round_to(value, 8, -126, 128);
   }
 
   std::string dtype;
@@ -110,7 +125,8 @@ inline bool same(double a, double b) {
 
 inline Array packed(std::initializer_list<int64_t> numbers) {
   Shape shape{0};
-  for (int64_t number : numbers) shape.insert(shape.end(), {number >> 30, number & ((1 << 30) - 1)});
+  for (int64_t number : numbers)
+    shape.insert(shape.end(), {number >> 30, number & ((1 << 30) - 1)});
   return Array("int8", shape);
 }
 
@@ -133,7 +149,8 @@ struct Arguments {
 inline std::string launch(Entry* entry, std::vector<Array>& operands) {
   Arguments a(operands);
   try {
-    entry(static_cast<int>(operands.size()), a.data.data(), a.ranks.data(), a.shapes.data(), a.dtypes.data(), nullptr, nullptr);
+    entry(static_cast<int>(operands.size()), a.data.data(), a.ranks.data(), a.shapes.data(),
+          a.dtypes.data(), nullptr, nullptr);
     return "";
   } catch (const std::invalid_argument& error) {
     return error.what();

@@ -4,7 +4,8 @@
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, size_t size) {
   const Choose choose = [&](int64_t bound) {
     int64_t value = 0;
-    for (int64_t reach = 1; reach < bound && size; reach *= 256, --size) value = value * 256 + *data++;
+    for (int64_t reach = 1; reach < bound && size; reach *= 256, --size)
+      value = value * 256 + *data++;
     return value % bound;
   };
   Trials source(choose, 1);

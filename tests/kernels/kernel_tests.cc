@@ -12,7 +12,8 @@ void verify_streaming() {
     std::vector<double> copied, sums(x.size());
     for (int64_t at = 0; at < x.size(); ++at) x.set(at, at % 1021);
     for (int64_t at = 0; at < frames.size(); ++at) {
-      const int64_t window = at / size / signal[2], row = window / windows * signal[1] + window % windows * step + at % size;
+      const int64_t window = at / size / signal[2],
+                    row = window / windows * signal[1] + window % windows * step + at % size;
       const int64_t source = row * signal[2] + at / size % signal[2];
       copied.push_back(source % 1021);
       sums[source] += copied.back();

@@ -8,9 +8,7 @@ namespace {
 
 template <class T> constexpr T kInfinity = __builtin_inff();
 
-template <class T> struct Distances {
-  alignas(64) T of[kBranch];
-};
+template <class T> struct Distances { alignas(64) T of[kBranch]; };
 
 // One bit for each of 16 lanes, from test(first lane of a vector).
 template <class T, class Test> MS_OPS_INLINE unsigned lanes_where(Test test) {
@@ -34,7 +32,8 @@ template <class T> class Probe {
   }
 
   MS_OPS_INLINE Distances<T> to(const Leaf<T>& leaf) const {
-    return measure([&](int axis, int lane) { return load_lanes(leaf.position[axis] + lane) - at_[axis]; });
+    return measure(
+        [&](int axis, int lane) { return load_lanes(leaf.position[axis] + lane) - at_[axis]; });
   }
 
   // Rounding is monotonic, so this is never above the computed distance to a point in the box:

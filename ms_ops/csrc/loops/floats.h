@@ -6,8 +6,12 @@
 namespace ms_ops {
 namespace {
 
-struct Half { std::uint16_t bits; };
-struct BFloat { std::uint16_t bits; };
+struct Half {
+  std::uint16_t bits;
+};
+struct BFloat {
+  std::uint16_t bits;
+};
 
 template <class T> using Sum = std::conditional_t<std::is_same_v<T, double>, double, float>;
 
@@ -63,8 +67,11 @@ template <int N> MS_OPS_INLINE void narrow_half(Half* to, Vec<float, N> value) {
   const Bits normal = (magnitude - (112u << 23) + 0xFFF + (magnitude >> 13 & 1)) >> 13;
   // Adding 0.5 rounds to a multiple of 2**-24, the spacing of float16's subnormals.
   const Bits subnormal = (Bits)((Floats)magnitude + 0.5f) - 0x3F000000;
-  const Bits special = magnitude > 0x7F800000 ? (magnitude >> 13 & 0x3FF) | 0x7E00 : Bits{} + 0x7C00;
-  const Bits result = magnitude < 113u << 23 ? subnormal : magnitude >= 143u << 23 ? special : normal;
+  const Bits special =
+      magnitude > 0x7F800000 ? (magnitude >> 13 & 0x3FF) | 0x7E00 : Bits{} + 0x7C00;
+  const Bits result = magnitude < 113u << 23    ? subnormal
+                      : magnitude >= 143u << 23 ? special
+                                                : normal;
   store(to, __builtin_convertvector(result | (bits >> 16 & 0x8000), Vec<std::uint16_t, N>));
 }
 

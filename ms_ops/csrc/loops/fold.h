@@ -31,7 +31,8 @@ template <class T> struct Row {
     return base + first * pitch >= kStep && base + (last - 1) * pitch + size + kStep <= total;
   }
   // Adds the lanes whose offset, as an unsigned number, is below `size`.
-  static MS_OPS_INLINE Lanes add_inside(Lanes sum, const T* from, Vec<Offset> offsets, Offset size) {
+  static MS_OPS_INLINE Lanes add_inside(Lanes sum, const T* from, Vec<Offset> offsets,
+                                        Offset size) {
     const Lanes added = sum + widen<kStep>(from);
     return offsets < size ? added : sum;
   }
@@ -81,8 +82,8 @@ void fold_long(const WindowJob& job, const Row<T> row, int64_t begin, int64_t co
     // The sums stay aligned, so a store is forwarded whole to the next window's load.
     const auto add_edge = [&](int64_t at) {
       const auto offsets = lane_numbers<typename R::Offset>() + typename R::Offset(at - low);
-      store(sums + at, R::add_inside(load_lanes(sums + at), row.items + (origin + at), offsets,
-                                     high - low));
+      store(sums + at,
+            R::add_inside(load_lanes(sums + at), row.items + (origin + at), offsets, high - low));
     };
     // A window cut by the tile continues far away: fetch the next window's part instead.
     const int64_t ahead = size > count ? (row.pitch - step) * int64_t{sizeof(T)} : kReadAhead;
@@ -124,7 +125,8 @@ void fold_short(const WindowJob& job, const Row<T> row, int64_t begin, int64_t c
   const bool margin = row.has_margin(greater<int64_t>(ended.value + 1, 0), windows, size);
   const int64_t consumed = kStep * size * sizeof(T) / step + 1;
   T* to = nullptr;
-  for (int64_t at = 0; at < count; at += kStep, to += kStep, ended.advance(step), begun.advance(step)) {
+  for (int64_t at = 0; at < count;
+       at += kStep, to += kStep, ended.advance(step), begun.advance(step)) {
     if (at % kPiece == 0) to = room(at, lesser(kPiece, count - at));
     const int64_t first = greater<int64_t>(ended.value + 1, 0);
     const int64_t last = lesser(begun.value + 1, windows);
@@ -144,7 +146,8 @@ void fold_short(const WindowJob& job, const Row<T> row, int64_t begin, int64_t c
 }
 
 template <class T, class Room>
-MS_OPS_INLINE void fold_row(const WindowJob& job, Row<T> row, int64_t begin, int64_t count, Room room) {
+MS_OPS_INLINE void fold_row(const WindowJob& job, Row<T> row, int64_t begin, int64_t count,
+                            Room room) {
   job.size > 3 * Row<T>::kStep ? fold_long(job, row, begin, count, room)
                                : fold_short(job, row, begin, count, room);
 }
@@ -189,7 +192,8 @@ template <class T>
 MS_OPS_INLINE void add_transposed(Sum<T>* sums, int64_t pitch, const T* from, int64_t size,
                                   int64_t count, int64_t depth) {
   constexpr int kWide = sizeof(T) == 8 ? kQuad : kLanes<float>;
-  const auto add_columns = [&](int64_t i, auto width, int64_t present) __attribute__((always_inline)) {
+  const auto add_columns = [&](int64_t i, auto width, int64_t present)
+      __attribute__((always_inline)) {
     constexpr int kN = decltype(width)::value;
     using Lanes = Vec<Sum<T>, kN>;
     for (int64_t j = 0; j < depth; j += kQuad) {

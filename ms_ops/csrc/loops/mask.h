@@ -8,7 +8,8 @@ namespace {
 
 // An operand that does not move is one item, repeated.
 template <bool kXMoves, bool kYMoves, class T>
-MS_OPS_INLINE void mask_run(const T* x, const T* y, T* to, int64_t count, T largest, bool streaming) {
+MS_OPS_INLINE void mask_run(const T* x, const T* y, T* to, int64_t count, T largest,
+                            bool streaming) {
   constexpr int kStep = kLanes<T>;
   if (count < kStep) {
     for (int64_t at = 0; at < count; ++at) {
@@ -47,7 +48,8 @@ void mask_runs(const MaskJob job, int64_t begin, int64_t end) {
   while (begin < end) {
     int64_t moved = lesser(job.shape[0] - position[0], end - begin);
     mask_run<kXMoves, kYMoves>(static_cast<const T*>(job.x) + x, static_cast<const T*>(job.y) + y,
-                               static_cast<T*>(job.result) + begin, moved, T(job.largest), job.stream);
+                               static_cast<T*>(job.result) + begin, moved, T(job.largest),
+                               job.stream);
     begin += moved;
     for (int axis = 0; axis < job.rank; ++axis, moved = 1) {
       const bool wraps = position[axis] + moved == job.shape[axis];

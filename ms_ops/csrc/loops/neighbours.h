@@ -146,7 +146,8 @@ template <class T> struct BallSearch {
   // Returns whether the slots were filled.
   bool scan_in_order(int64_t leaves) {
     count = 0;
-    for (int64_t leaf = 0; leaf < leaves && count < job.slots; ++leaf) scan(job.cloud.ordered[leaf]);
+    for (int64_t leaf = 0; leaf < leaves && count < job.slots; ++leaf)
+      scan(job.cloud.ordered[leaf]);
     return count >= job.slots;
   }
 
@@ -163,7 +164,9 @@ template <class T> struct BallSearch {
   void write_lowest(std::int32_t* to) {
     constexpr int kStep = kLanes<std::int32_t>;
     if (count > 16 * kStep) {
-      struct Hit { std::int32_t id; };
+      struct Hit {
+        std::int32_t id;
+      };
       Hit* first = reinterpret_cast<Hit*>(hits);
       std::partial_sort(first, first + lesser(count, job.slots), first + count,
                         [](Hit a, Hit b) { return a.id < b.id; });
@@ -174,7 +177,8 @@ template <class T> struct BallSearch {
     for (int64_t first = 0; first < count; first += kStep) {
       const Vec<std::int32_t> ids = load_lanes(hits + first);
       Vec<std::int32_t> places{};
-      for (int64_t other = 0; other < count; ++other) places = hits[other] < ids ? places + 1 : places;
+      for (int64_t other = 0; other < count; ++other)
+        places = hits[other] < ids ? places + 1 : places;
       for (int lane = 0; lane < lesser<int64_t>(kStep, count - first); ++lane) {
         if (places[lane] < job.slots) to[places[lane]] = ids[lane];
       }

@@ -26,7 +26,9 @@ constexpr int kVectorBytes = 16;
 constexpr int kLineBytes = 64;
 
 template <class T> constexpr int kLanes = kVectorBytes / sizeof(T);
-template <class T, int N> struct VecOf { typedef T type __attribute__((vector_size(N * sizeof(T)))); };
+template <class T, int N> struct VecOf {
+  typedef T type __attribute__((vector_size(N * sizeof(T))));
+};
 template <class T, int N = kLanes<T>> using Vec = typename VecOf<T, N>::type;
 template <class V> using Lane = std::decay_t<decltype(V{}[0])>;
 template <class V> constexpr int kWidth = sizeof(V) / sizeof(Lane<V>);
@@ -102,7 +104,8 @@ template <class Mask> MS_OPS_INLINE unsigned lane_bits(Mask mask) {
 template <int kA, int kB, int kC, int kD, class V, int... kLane>
 MS_OPS_INLINE V shuffle_quads(V a, V b, std::integer_sequence<int, kLane...>) {
   constexpr int kPick[] = {kA, kB, kC, kD};
-  return shuffle<(kLane / 4 * 4 + kPick[kLane % 4] % 4 + kPick[kLane % 4] / 4 * kWidth<V>)...>(a, b);
+  return shuffle<(kLane / 4 * 4 + kPick[kLane % 4] % 4 + kPick[kLane % 4] / 4 * kWidth<V>)...>(a,
+                                                                                               b);
 }
 
 // Transposes the 4 x 4 block in each group of four lanes.
@@ -119,7 +122,8 @@ template <class V> MS_OPS_INLINE void transpose(V (&rows)[kQuad]) {
 }
 
 // Two or four pieces of 8 or 16 bytes, `stride` bytes apart, as one vector. Only AVX needs it.
-template <int kPieces, int kBytes> MS_OPS_INLINE auto load_pieces(const void* from, int64_t stride) {
+template <int kPieces, int kBytes>
+MS_OPS_INLINE auto load_pieces(const void* from, int64_t stride) {
   const auto piece = [&](int number) { return static_cast<const char*>(from) + number * stride; };
   if constexpr (kBytes == 8 && kPieces == 2) {
     return Vec<int64_t, 2>{load<int64_t>(piece(0)), load<int64_t>(piece(1))};
@@ -132,7 +136,8 @@ template <int kPieces, int kBytes> MS_OPS_INLINE auto load_pieces(const void* fr
 #endif
 #if defined(__AVX512F__)
   } else {
-    return _mm512_maskz_inserti64x4(0xFF, _mm512_castsi256_si512(load_pieces<2, 16>(piece(0), stride)),
+    return _mm512_maskz_inserti64x4(0xFF,
+                                    _mm512_castsi256_si512(load_pieces<2, 16>(piece(0), stride)),
                                     load_pieces<2, 16>(piece(2), stride), 1);
 #endif
   }
@@ -159,7 +164,8 @@ MS_OPS_INLINE void finish_streaming() {
 
 // A hint, so the address may lie past the end of its tensor.
 MS_OPS_INLINE void prefetch(const void* base, int64_t offset) {
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(base) + offset));
+  __builtin_prefetch(
+      reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(base) + offset));
 }
 
 // How far ahead of a sequential read to prefetch: hardware prefetch stops at each page.

@@ -30,7 +30,7 @@ template <class T> void unfold_runs(const WindowJob job, int64_t first, int64_t 
       prefetch_range(from, (reach - count * lesser(job.step, size)) * sizeof(T) + kReadAhead,
                      count * lesser(job.step, 2 * size) * sizeof(T));
     }
-    if (start + reach + kLanes<T> > job.outer * job.length) {
+    if (start + reach + kLanes < T >> job.outer * job.length) {
       for (int64_t window = 0; window < count; ++window) {
         std::memcpy(to + window * size, from + window * job.step, size * sizeof(T));
       }
@@ -78,9 +78,11 @@ template <class T> void unfold_transposed(const WindowJob job, int64_t first, in
       if (++window == job.windows) window = 0, ++outer;
     }
     const int64_t count = tile.rows(), size = tile.columns();
-    const int64_t start = (outer * job.length + window * job.step + tile.column) * job.inner + tile.row;
+    const int64_t start =
+        (outer * job.length + window * job.step + tile.column) * job.inner + tile.row;
     const T* from = signal + start;
-    T* result = static_cast<T*>(job.result) + (slab * job.inner + tile.row) * job.size + tile.column;
+    T* result =
+        static_cast<T*>(job.result) + (slab * job.inner + tile.row) * job.size + tile.column;
     // Fetch the same part of the next window's new rows, or the next tile of very long rows.
     const bool long_rows = job.inner * size * sizeof(T) > 4 * kTileBytes;
     const int64_t ahead = (long_rows ? count : job.step * job.inner) * sizeof(T);
