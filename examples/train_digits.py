@@ -92,7 +92,7 @@ def main() -> None:
     parser.add_argument(
         "--backend", choices=("auto", "native", "akg", "primitives"), default="auto"
     )
-    parser.add_argument("--epochs", type=int, default=20)
+    parser.add_argument("--epochs", type=int, default=15)
     parser.add_argument("--output", type=Path, default=Path("output"), help="folder for the plot")
     options = parser.parse_args()
     options.output.mkdir(parents=True, exist_ok=True)

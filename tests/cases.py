@@ -198,4 +198,7 @@ def over(cases, backends=("native", "primitives")):
 DIFFERENTIABLE = [case for case in CASES if case.differentiable]
 SEARCHES = [case for case in CASES if not case.differentiable]
 NOT_IN_ONNX = {"three_interpolate_grad", *(case.op for case in SEARCHES)}
+# For the slower properties, which do not depend on a call's geometry.
+ONE_EACH = list({case.op: case for case in CASES}.values())
+ONE_EACH_DIFFERENTIABLE = [case for case in ONE_EACH if case.differentiable]
 EVERY_BACKEND = ("native", "primitives", "akg")

@@ -14,7 +14,7 @@ from mindspore import Tensor, nn, ops
 
 import ms_ops
 
-from .cases import CASES
+from .cases import ONE_EACH
 from .helpers import tensors
 
 RNG = np.random.default_rng(0)
@@ -390,7 +390,7 @@ def test_no_false_alarm(name):
     assert report.ok, str(report)
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+@pytest.mark.parametrize("case", ONE_EACH, ids=lambda case: case.name)
 def test_no_false_alarm_on_our_operators(case):
     report = check(case.cell(backend=None), *case.inputs(), order=2)
     assert report.ok, str(report)

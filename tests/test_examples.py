@@ -59,7 +59,7 @@ def test_eval_perplexity(run):
 
 
 def test_digits_reach_95_percent(run, mode):
-    text = run("train_digits", "--mode", mode, "--backend", "native", "--epochs", 10)
+    text = run("train_digits", "--mode", mode, "--backend", "native", "--epochs", 6)
     assert figures(r"accuracy: ([\d.]+)", text)[0] >= 95
     assert Path("output/digits_loss.png").read_bytes().startswith(b"\x89PNG")
 

@@ -9,7 +9,7 @@ import onnxruntime
 import pytest
 from mindspore import nn
 
-from .cases import CASES, DIFFERENTIABLE, NOT_IN_ONNX, over
+from .cases import CASES, DIFFERENTIABLE, NOT_IN_ONNX, ONE_EACH, ONE_EACH_DIFFERENTIABLE, over
 from .derivatives import Quartic, assert_gradients, numeric
 from .helpers import Call, Gradients, as_tuple, assert_same, finish, fixed_arity, tensors
 
@@ -60,7 +60,7 @@ def test_dynamic_second_derivatives(case, backend, graph_mode):
         assert abs(terms.sum() - wanted) < 1e-4 * np.abs(terms).sum()
 
 
-@over(CASES)
+@over(ONE_EACH)
 def test_dynamic_jit(case, backend):
     cell = dynamic(case.cell(backend=backend), case)
     cell.construct = ms.jit(type(cell).construct).__get__(cell)
@@ -78,7 +78,7 @@ def batched(case, in_axes):
     return samples, tensors(c[0] if axis is None else np.stack(c, axis) for c, axis in columns)
 
 
-@over(CASES)
+@over(ONE_EACH)
 @pytest.mark.parametrize("layout", ["first", "mixed", "last only"])
 def test_vmap(case, backend, layout):
     count = len(case.inputs())
@@ -93,7 +93,7 @@ def test_vmap(case, backend, layout):
     assert_same(mapped(*inputs), [np.stack(result) for result in results])
 
 
-@over(DIFFERENTIABLE)
+@over(ONE_EACH_DIFFERENTIABLE)
 def test_vmap_of_grad(case, backend, mode):
     in_axes = (0,) * len(case.inputs())
     samples, inputs = batched(case, in_axes)
@@ -114,7 +114,7 @@ def numeric_jacobian(case, arrays, position):
     return np.stack(columns, -1).reshape(columns[0].shape + arrays[position].shape)
 
 
-@over(DIFFERENTIABLE)
+@over(ONE_EACH_DIFFERENTIABLE)
 def test_jvp_and_vjp(case, backend, mode):
     arrays = case.inputs()
     value = case.reference(*arrays)
@@ -129,7 +129,7 @@ def test_jvp_and_vjp(case, backend, mode):
         assert_same(pull(ms.Tensor(value)), np.tensordot(value, jacobian, value.ndim), 1e-5)
 
 
-@over(DIFFERENTIABLE)
+@over(ONE_EACH_DIFFERENTIABLE)
 @pytest.mark.parametrize("transform", [ms.jacfwd, ms.jacrev])
 def test_jacobians(case, backend, transform):
     arrays, position = case.inputs(), case.differentiable[-1]
@@ -146,7 +146,7 @@ def test_jacobians(case, backend, transform):
     assert_same(transform(Call(narrow))(ms.Tensor([0.0])), expected, 1e-5)
 
 
-@over(DIFFERENTIABLE)
+@over(ONE_EACH_DIFFERENTIABLE)
 def test_recompute(case, backend, mode):
     arrays = case.inputs()
     network = fixed_arity(Quartic(case.cell(backend=backend)), len(arrays))
@@ -154,7 +154,7 @@ def test_recompute(case, backend, mode):
     assert_gradients(case, arrays, finish(Gradients(Call(network))(*tensors(arrays))))
 
 
-@over(CASES)
+@over(ONE_EACH)
 @pytest.mark.parametrize("level", ["O3", "auto"])
 def test_mixed_precision(case, backend, mode, level):
     arrays = case.inputs()
@@ -185,7 +185,7 @@ class Branching(nn.Cell):
         return total
 
 
-@over(CASES)
+@over(ONE_EACH)
 def test_parameter_inside_control_flow(case, backend, mode):
     arrays, position = case.inputs(), (*case.differentiable, 0)[0]
     expected = case.reference(*arrays)
@@ -230,7 +230,7 @@ def test_onnx(case, backend, graph_mode):
     assert_same(tensors(session.run(None, feed)), case.reference(*arrays))
 
 
-@over(CASES)
+@over(ONE_EACH)
 def test_cells_copy_pickle_and_hold_no_state(case, backend, mode):
     arrays, cell = case.inputs(), case.cell(backend=backend)
     finish(cell(*tensors(arrays)))

@@ -131,10 +131,7 @@ def test_export_runs_without_the_package(graph_mode):
     assert "Custom" in operators_in("native.mindir")
     assert "Custom" not in operators_in("portable.mindir")
     run_script(LOAD.format("portable"))
-    run_script(
-        LOAD.format("native"),
-        env={"MS_CUSTOM_AOT_WHITE_LIST": str(Path(native.library_path()).parent)},
-    )
+    run_script(LOAD.format("native"))
 
 
 @pytest.mark.parametrize("suffix", ["", "InferShape", "InferType"])

@@ -7,7 +7,15 @@ import numpy as np
 import pytest
 
 from . import reference
-from .cases import CASES, DIFFERENTIABLE, EVERY_BACKEND, SEARCHES, over
+from .cases import (
+    CASES,
+    DIFFERENTIABLE,
+    EVERY_BACKEND,
+    ONE_EACH,
+    ONE_EACH_DIFFERENTIABLE,
+    SEARCHES,
+    over,
+)
 from .derivatives import Along, Quartic, assert_gradients, numeric
 from .helpers import Call, Gradients, as_tuple, assert_same, backends_in, finish, tensors
 
@@ -38,7 +46,7 @@ def test_bfloat16_is_rounded_once(case, backend, mode):
     assert_same(result, expected)
 
 
-@over(CASES)
+@over(ONE_EACH)
 def test_any_strides(case, backend, mode):
     arrays = case.inputs()
     views = [ms.Tensor(x.T.copy()).transpose(tuple(range(x.ndim))[::-1]) for x in arrays]
@@ -96,7 +104,7 @@ def test_half_gradients_are_the_float32_ones_rounded(case, backend, mode, dtype)
         assert_same(rounded[position], finish(exact[position].astype(dtype)))
 
 
-@over(DIFFERENTIABLE)
+@over(ONE_EACH_DIFFERENTIABLE)
 def test_functional_gradient_interfaces(case, backend, mode):
     arrays = case.inputs()
     network, inputs = Quartic(case.cell(backend=backend)), tensors(arrays)

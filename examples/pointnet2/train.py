@@ -91,7 +91,7 @@ def main() -> None:
     source.add_argument("--data", type=Path, help=data.from_file.__doc__)
     parser.add_argument("--mode", choices=MODES, default="graph")
     parser.add_argument("--backend", choices=("auto", "native", "primitives"), default="auto")
-    parser.add_argument("--epochs", type=int, default=20, help="0 only evaluates")
+    parser.add_argument("--epochs", type=int, default=30, help="0 only evaluates")
     parser.add_argument("--load", type=Path, help="a checkpoint to start from")
     parser.add_argument("--output", type=Path, default=Path("output"), help="folder for the files")
     options = parser.parse_args()

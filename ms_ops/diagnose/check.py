@@ -97,8 +97,8 @@ def _examine(subject: Subject, report: Report) -> None:
         modes = [PYNATIVE]
         message = "GRAPH_MODE and PYNATIVE_MODE give different values."
         fix = (
-            "Look for Python state that the compiler freezes into a constant, a branch on the mode, "
-            "or a change in place to a view."
+            "Look for Python state that the compiler freezes into a constant, a branch on the "
+            "mode, or a change in place to a view."
         )
         report.add(Finding("mode-mismatch", message, fix))
     if not any(dtype in FLOATS for dtype in dtypes) or not subject.variables:

@@ -136,9 +136,9 @@ MS_OPS_INLINE auto load_pieces(const void* from, int64_t stride) {
 #endif
 #if defined(__AVX512F__)
   } else {
-    return _mm512_maskz_inserti64x4(0xFF,
-                                    _mm512_castsi256_si512(load_pieces<2, 16>(piece(0), stride)),
-                                    load_pieces<2, 16>(piece(2), stride), 1);
+    const __m256i low = load_pieces<2, 16>(piece(0), stride);
+    const __m256i high = load_pieces<2, 16>(piece(2), stride);
+    return _mm512_maskz_inserti64x4(0xFF, _mm512_castsi256_si512(low), high, 1);
 #endif
   }
 }

@@ -1,0 +1,88 @@
+"""The docs' examples run, their links lead somewhere, and their feature table is true."""
+
+import doctest
+import importlib
+import pkgutil
+import re
+import runpy
+from pathlib import Path
+
+import mindspore as ms
+import pytest
+
+import ms_ops
+
+from . import test_features
+from .cases import CASES, NOT_IN_ONNX
+from .helpers import ROOT
+
+PAGES = sorted([*ROOT.glob("README*.md"), *ROOT.glob("docs/*.md")])
+FEATURES = {
+    "dynamic shapes": ["test_dynamic_shapes", "test_dynamic_jit"],
+    "vmap": ["test_vmap"],
+    "gradient transforms": [
+        "test_vmap_of_grad",
+        "test_jvp_and_vjp",
+        "test_jacobians",
+        "test_recompute",
+    ],
+    "amp": ["test_mixed_precision"],
+    "control flow": ["test_parameter_inside_control_flow"],
+    "MindIR": ["test_mindir"],
+    "ONNX": ["test_onnx"],
+}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_page(page, monkeypatch):
+    monkeypatch.delenv("MS_DEV_JIT_SYNTAX_LEVEL")
+    text = page.read_text(encoding="utf-8")
+    for target in re.findall(r"\]\((?!http)([^)#]+)", text):
+        assert (page.parent / target).exists(), target
+    script = Path("page.py").resolve()
+    script.write_text("\n".join(re.findall(r"```python\n(.*?)```", text, re.S)), encoding="utf-8")
+    runpy.run_path(str(script))
+
+
+def test_docstrings():
+    modules = [
+        importlib.import_module(m.name)
+        for m in pkgutil.walk_packages(ms_ops.__path__, "ms_ops.")
+        if "libms_ops" not in m.name
+    ]
+    results = [doctest.testmod(module, globs={"ms": ms, "ms_ops": ms_ops}) for module in modules]
+    assert sum(result.attempted for result in results) > 15
+    assert not any(result.failed for result in results)
+
+
+def test_reference_names_everything():
+    text = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
+    assert [name for name in ms_ops.__all__ if not re.search(rf"\b{name}\b", text)] == []
+
+
+def covered(test, op, backend):
+    pairs = next(m.args[1] for m in getattr(test_features, test).pytestmark if "case" in m.args[0])
+    return any(pair.values[0].op == op and pair.values[1] == backend for pair in pairs)
+
+
+def test_feature_table():
+    text = (ROOT / "docs" / "deployment.md").read_text(encoding="utf-8")
+    header, _, *rows = (
+        [c.strip() for c in line.split("|")[1:-1]]
+        for line in re.search(r"\| operators .*?\n\n", text, re.S)[0].split("\n")[:-2]
+    )
+    listed = set()
+    for names, backend, *cells in rows:
+        for op in re.findall(r"`(\w+)`", names):
+            listed.add((op, backend))
+            for feature, cell in zip(header[2:], cells):
+                tested = all(covered(test, op, backend) for test in FEATURES[feature])
+                onnx = feature == "ONNX" and (backend != "primitives" or op in NOT_IN_ONNX)
+                refused = onnx or (backend, feature) == ("akg", "dynamic shapes")
+                assert cell == ("no" if refused else "yes" if tested else "-"), (
+                    op,
+                    backend,
+                    feature,
+                )
+    backends = {True: ("native", "primitives", "akg"), False: ("native", "primitives")}
+    assert listed == {(case.op, backend) for case in CASES for backend in backends[case.akg]}
