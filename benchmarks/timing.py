@@ -16,6 +16,8 @@ from mindspore.common.api import _pynative_executor
 MODES = {"graph": ms.GRAPH_MODE, "pynative": ms.PYNATIVE_MODE}
 
 _ROUNDS, _ROUND_SECONDS = 5, 0.04
+# A longer call is timed once.
+_LONG_SECONDS = 0.7
 # The idle workers of MindSpore, torch and OpenMP spin for a while, and would slow the next in line.
 _PAUSE_SECONDS = 0.25
 
@@ -73,11 +75,10 @@ def measure(call: Callable[[], Any]) -> Timing:
     time.sleep(_PAUSE_SECONDS)
     first = _once(call)
     warm = _once(call)
+    if warm > _LONG_SECONDS:
+        return Timing(warm, float("nan"), first)
     calls = max(1, min(500, int(_ROUND_SECONDS / warm)))
-    rounds = [
-        statistics.median(_once(call) for _ in range(calls))
-        for _ in range(_ROUNDS if warm < 1 else 1)
-    ]
+    rounds = [statistics.median(_once(call) for _ in range(calls)) for _ in range(_ROUNDS)]
     seconds = statistics.median(rounds)
     return Timing(seconds, (max(rounds) - min(rounds)) / seconds, first)
 

@@ -6,7 +6,7 @@ import functools
 from typing import Any
 
 from mindspore import ops
-from mindspore.ops._vmap.vmap_base import vmap_rules_getters
+from mindspore.ops._vmap.vmap_base import get_unsupported_dynamic_vmap_rule, vmap_rules_getters
 
 _MARK = "ms_ops_unrolled"
 
@@ -20,6 +20,9 @@ def _is_marked(primitive: Any) -> bool:
 @functools.cache
 def _exempt_marked(name: str) -> None:
     stock = vmap_rules_getters.get(name, None)
+    # A rule that only refuses is no loss to anyone, and older releases ask again for it by name.
+    if stock is get_unsupported_dynamic_vmap_rule:
+        stock = None
 
     # With no rule, MindSpore calls the primitive once for each sample, as it does ops.Custom.
     def get_rule(primitive: Any, axis_size: int) -> Any:

@@ -15,7 +15,11 @@ import mindspore as ms
 from mindspore import ops
 from mindspore.common import dtype as mstype
 
+from .primitives import with_rule
+
 _FILE_NAME = "libms_ops_kernels.so"
+# There, PyNative's higher derivatives call the bprop of ops.Custom with an argument too many.
+_BPROP_NEEDS_CELL = ms.__version__.startswith("2.7.")
 _NUMBER_BASE = 2**30
 LARGEST_NUMBER = 2**58
 # From this many result elements, a kernel gains more from a whole core than Python does from
@@ -79,7 +83,7 @@ def pack(*numbers: int) -> ms.Tensor:
 def kernel(
     name: str,
     results: Sequence[tuple[tuple[int, ...], Any]],
-    bprop: Callable[..., Any] | None,
+    bprop: Callable[..., Any],
     *,
     traced: bool,
     inferable: bool = True,
@@ -106,6 +110,8 @@ def kernel(
     custom.add_prim_attr("multi_output", len(results) > 1)
     # PyNative caches a kernel by its attributes and inputs, not by out_shape.
     custom.add_prim_attr("result_shapes", str(shapes))
+    if _BPROP_NEEDS_CELL and not traced and len(results) == 1:
+        return with_rule(custom, bprop, traced)
     is_long = not traced and math.prod(results[0][0]) >= _LONG_LAUNCH
     return _sleeping_through(custom) if is_long else custom
 

@@ -7,12 +7,12 @@ PyNative mode, so no composition is left to automatic differentiation.
 from __future__ import annotations
 
 import inspect
-from typing import Any
+from typing import Any, Callable
 
 import mindspore as ms
 from mindspore import Tensor, nn, ops
 
-from .planning import Function
+Function = Callable[..., Any]
 
 _identity = ops.Identity()
 

@@ -27,7 +27,7 @@ class Node(NamedTuple):
 
 def _node(text: str) -> Node:
     op = re.match(r"(?:PrimFunc_)?(\w*)", text)
-    func_type = re.search(r'func_type: "(\w+)"', text.partition("\n")[0])
+    func_type = re.search(r'func_type: "(\w+)"', text.partition("\n      : ")[0])
     return Node(op[1] if op else "", func_type[1] if func_type else None, places.in_trace(text))
 
 
@@ -52,5 +52,6 @@ def compiled_nodes(cell: nn.Cell, inputs: Sequence[Any]) -> list[Node]:
         with _dumping_to(folder):
             cell.compile(*inputs)
         texts = [path.read_text("utf-8", "replace") for path in Path(folder).rglob("*validate*.ir")]
-    entries = (re.findall(r"^  %\d+\S* = (.*(?:\n    .*)*)", text, re.MULTILINE) for text in texts)
-    return [_node(entry) for found in entries for entry in found]
+    # An entry runs to the next one, or to the end of its graph. A constant may span lines.
+    pattern = re.compile(r"^  %\d+\S* = (.*?)(?=^  %\d|^  Return|^})", re.MULTILINE | re.DOTALL)
+    return [_node(entry) for text in texts for entry in pattern.findall(text)]
