@@ -19,7 +19,7 @@ _ROUNDS, _ROUND_SECONDS = 5, 0.04
 # A longer call is timed once.
 _LONG_SECONDS = 0.7
 # The idle workers of MindSpore, torch and OpenMP spin for a while, and would slow the next in line.
-_PAUSE_SECONDS = 0.25
+_PAUSE_SECONDS = 0.2
 
 
 class Timing(NamedTuple):

@@ -87,6 +87,7 @@ def dynamic(backends: Sequence[str]) -> Iterator[Row]:
 
 
 def rows(backends: Sequence[str]) -> Iterator[Row]:
-    for suffix, cases in (("", USES), (", other kinds", OTHER_KINDS)):
-        for case, geometry in cases.items():
-            yield from _rows(suffix, case, geometry, backends)
+    for case, geometry in USES.items():
+        yield from _rows("", case, geometry, backends)
+    for case, geometry in OTHER_KINDS.items():
+        yield from _rows(", other kinds", case, geometry, [b for b in backends if b != "akg"])

@@ -88,34 +88,47 @@ def fold(window: Window, dtype: Any, dynamic: bool, onnx: bool) -> Function:
 
 
 def _add_by_col2im(window: Window, dtype: Any) -> Function:
-    """Needs no index tensor and no transpose, but takes the window count as a constant.
+    """Needs no index tensor, but takes the window count as a constant.
 
     Position ``w * step + j`` is that of tap ``w`` of a kernel with dilation ``step``, at offset
-    ``j``. So the windows, as they lie in memory, are already columns of an image.
+    ``j``. So the windows are the columns of an image.
     """
     shape, dim, size, step = window
     outer, inner = math.prod(shape[:dim]), math.prod(shape[dim + 1 :])
     windows = window.windows
     covered = (windows - 1) * step + size
-    # Col2Im is fastest along the width.
+    rank = len(shape)
+    size_inside = (*range(dim + 1), rank, *range(dim + 1, rank))
+    # Col2Im is fastest along the width, so that is whichever axis is contiguous in the signal.
     if inner == 1:
         col2im, image, axis = ops.Col2Im((1, windows), (1, step)), (1, covered), 3
     else:
-        col2im, image, axis = ops.Col2Im((windows, inner), (step, 1)), (covered, inner), 2
-    col2im = unrolled(col2im)
-    image_size = Tensor(image, ms.int32)
+        col2im, image, axis = ops.Col2Im((windows, 1), (step, 1)), (covered, inner), 2
+    col2im, image_size = unrolled(col2im), Tensor(image, ms.int32)
     tail = [1, outer, *image]
     tail[axis] = window.length - covered
     tail_shape, join = tuple(tail), ops.Concat(axis)
 
-    def add(grad_out: Tensor) -> Tensor:
-        return col2im(prims.reshape(grad_out, (1, outer, windows * inner, size)), image_size)
+    def as_given(grad_out: Tensor) -> Tensor:
+        return grad_out
+
+    def transposed(grad_out: Tensor) -> Tensor:
+        return prims.transpose(grad_out, size_inside)
+
+    def overlaid(rows: Tensor) -> Tensor:
+        return col2im(prims.reshape(rows, (1, outer, windows, size * inner)), image_size)
+
+    def end_to_end(rows: Tensor) -> Tensor:
+        return prims.reshape(rows, (1, outer) + image)
+
+    arrange = as_given if inner == 1 else transposed
+    add = end_to_end if step == size else overlaid
 
     def without_tail(grad_out: Tensor, sizes: Tensor) -> Tensor:
-        return prims.reshape(add(grad_out), shape)
+        return prims.reshape(add(arrange(grad_out)), shape)
 
     def with_tail(grad_out: Tensor, sizes: Tensor) -> Tensor:
-        return prims.reshape(join((add(grad_out), prims.zeros(tail_shape, dtype))), shape)
+        return prims.reshape(join((add(arrange(grad_out)), prims.zeros(tail_shape, dtype))), shape)
 
     return without_tail if covered == window.length else with_tail
 

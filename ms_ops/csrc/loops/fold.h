@@ -223,12 +223,23 @@ template <class T> void fold_transposed(const WindowJob job, int64_t first, int6
   for (; first < end; ++first, tile.next()) {
     const int64_t rows = tile.rows(), columns = tile.columns();
     std::memset(sums, 0, (rows * columns + kQuad) * sizeof(Sum<T>));
+    T* result = static_cast<T*>(job.result) + (tile.slab * job.length + tile.row) * job.inner;
+    int64_t written = 0;
+    const auto write_rows = [&](int64_t upto) {
+      // The rows of a tile as wide as the signal run on from one another.
+      const int64_t together = columns == job.inner ? greater<int64_t>(1, kPiece / columns) : 1;
+      for (int64_t count; (count = lesser(together, upto - written)) > 0; written += count) {
+        T* to = writer.claim(result + written * job.inner + tile.column, count * columns);
+        narrow_all(to, sums + written * columns, count * columns);
+      }
+    };
     const WindowRange range(job, tile.row, tile.row + rows);
     for (int64_t window = range.first; window < range.last; ++window) {
       const int64_t shift = window * job.step - tile.row, low = greater<int64_t>(shift, 0);
       const int64_t depth = lesser(shift + job.size, rows) - low;
       const int64_t start =
           (tile.slab * job.windows + window) * pitch + tile.column * job.size + low - shift;
+      if ((low - written) * columns >= kPiece) write_rows(low);
       Sum<T>* to = sums + low * columns;
       if (start + columns * job.size + kQuad <= total) {
         add_transposed(to, columns, items + start, job.size, columns, depth);
@@ -240,14 +251,7 @@ template <class T> void fold_transposed(const WindowJob job, int64_t first, int6
         }
       }
     }
-    // A tile as wide as the signal is one run of the result.
-    const int64_t run = columns == job.inner ? kPiece : columns;
-    const int64_t stride = columns == job.inner ? run : job.inner;
-    int64_t place = (tile.slab * job.length + tile.row) * job.inner + tile.column;
-    for (int64_t at = 0; at < rows * columns; at += run, place += stride) {
-      const int64_t count = lesser(run, rows * columns - at);
-      narrow_all(writer.claim(static_cast<T*>(job.result) + place, count), sums + at, count);
-    }
+    write_rows(rows);
   }
 }
 
