@@ -27,8 +27,9 @@ def unfold(outer: Shape, length: int, inner: Shape, size: int, step: int) -> str
 def fold(outer: Shape, length: int, size: int, step: int, dtype: str) -> str:
     """Adds windows back along the last axis."""
     o, windows = axes("o", outer), _windows(length, size, step)
-    if math.prod(outer) == 1 or min(windows, size) < _FEWEST_SCATTERED:
-        # AKG fails on some scatters that have no parallel loop or a very short one.
+    if math.prod(outer) == 1 or min(windows, size) < _FEWEST_SCATTERED or step >= size:
+        # AKG fails on scatters with no parallel loop or a very short one, and without overlap
+        # it can compile for minutes. So here each position looks up its windows.
         target, w, j = at("out", *o, "p"), f"p // {step} - k", f"p % {step} + k * {step}"
         inside = f"{w} >= 0 and {w} < {windows} and {j} < {size}"
         add = f"if {inside}:\n    {target} = {target} + {at('grad', *o, w, j)}"

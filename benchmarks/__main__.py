@@ -30,12 +30,12 @@ BACKENDS = ("native", "primitives", "akg")
 
 def describe_machine() -> dict[str, Any]:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    machine = {
+    machine: dict[str, Any] = {
         "cpu": model[1] if model else platform.machine(),
         "instructions": native.library().MsOpsInstructionSet().decode(),
         "threads": native.library().MsOpsThreads(),
         "python": platform.python_version(),
-        "streaming GB/s": peers.streaming_rate(),
+        "streaming GB/s": {},
     }
     for package in ("mindspore", "torch", "scipy", "pykdtree", "fpsample"):
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
@@ -56,12 +56,14 @@ def main() -> None:
     machine, rows = describe_machine(), []
     print(machine, report.HEADER, sep="\n\n")
     for suite in options.suites:
+        # On a shared machine the rate drifts, so each suite gets its own.
+        rate = machine["streaming GB/s"][suite] = peers.streaming_rate()
         for row in SUITES[suite](options.backends):
-            if row.gb_per_s and machine["streaming GB/s"]:
-                row.share_of_stream = row.gb_per_s / machine["streaming GB/s"]
+            if row.gb_per_s and rate:
+                row.share_of_stream = row.gb_per_s / rate
             rows.append(row)
             print(report.line(row), flush=True)
-    print("", report.summary(rows), sep="\n")
+    print("", f"streaming GB/s: {machine['streaming GB/s']}", report.summary(rows), sep="\n")
     report.save_json(options.output / "benchmark.json", machine, rows)
     if importlib.util.find_spec("matplotlib"):
         title = (

@@ -19,7 +19,7 @@ from .ops import prims
 from .ops.broadcast import broadcast_like, sum_like
 from .ops.checks import FLOATS, INTEGERS, Checks, is_dynamic, sum_dtype
 
-_exp, _log, _differs = ops.Exp(), ops.Log(), ops.NotEqual()
+_exp, _log, _differs, _tile = ops.Exp(), ops.Log(), ops.NotEqual(), ops.Tile()
 _largest = ops.ArgMaxWithValue(-1, keep_dims=True)
 _row_sums = ops.ReduceSum(keep_dims=True)
 _stop_gradient = ops.StopGradient()
@@ -34,11 +34,19 @@ def _summed_nll(logits: Spec, wish: Request) -> Function:
     total_dtype = ms.float64 if wish.device == "CPU" else dtype
     zero = Tensor(0, dtype)
 
-    # Not LogSoftmax: on CPU it is accurate to six digits at best, and for float64 too.
+    # Broadcasting is slow on CPU, and builds index tables four times the size of the logits.
+    def odds_of(logits: Tensor, peak: Tensor) -> Tensor:
+        return _exp(logits - _tile(peak, (1,) * last + prims.shape_of(logits)[last:]))
+
+    # ReduceSum is fast on a matrix only. LogSoftmax gives six digits, even for float64.
     def forward(logits: Tensor, labels: Tensor, scored: Tensor) -> Tensor:
         logits = widen(logits)
         peak = _largest(logits)[1]
-        nll = _log(_row_sums(_exp(logits - peak), last)) + (peak - _at_label(logits, last, labels))
+        sums = _row_sums(
+            prims.reshape(odds_of(logits, peak), (-1, prims.shape_of(logits)[last])), 1
+        )
+        sums = prims.reshape(sums, prims.shape_of(peak))
+        nll = _log(sums) + (peak - _at_label(logits, last, labels))
         total = prims.reduce_sum(prims.cast(prims.select(scored, nll, zero), total_dtype), ())
         return prims.cast(total, dtype)
 
@@ -47,7 +55,7 @@ def _summed_nll(logits: Spec, wish: Request) -> Function:
         blank = prims.zeros(prims.shape_of(logits), dtype)
         clean = prims.select(everywhere, widen(logits), blank)
         peak = _largest(_stop_gradient(clean))[1]
-        odds = _exp(clean - peak)
+        odds = odds_of(clean, peak)
         chances = odds / broadcast_like(sum_like(odds, peak), odds)
         wanted = prims.cast(prims.arange(0, prims.shape_of(logits)[last], 1), ms.int32) == labels
         slope = (chances - prims.cast(wanted, dtype)) * broadcast_like(dout, odds)

@@ -56,7 +56,9 @@ def _primitives_mask(x: Spec, y: Spec, shape: Shape, wish: choice.Request) -> Fu
     trim = to_rank if len(y.shape) > len(shape) else keep
 
     def run(x: Tensor, y: Tensor) -> Tensor:
-        return narrow(prims.select(positive(widen(x)), trim(widen(y)), zero))
+        y = trim(widen(y))
+        # Against a lone zero, Select would build index tables several times the size of the result.
+        return narrow(prims.select(positive(widen(x)), y, prims.zeros_like(y)))
 
     return run
 
