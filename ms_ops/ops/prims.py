@@ -35,7 +35,7 @@ transpose = ops.Transpose()
 zeros = ops.Zeros()
 
 _range = ops.Range(maxlen=2**36)
-_vector = ops.auto_generate.TupleToTensor()
+vector = ops.auto_generate.TupleToTensor()
 
 
 def arange(start: Any, stop: Any, step: Any) -> Tensor:
@@ -101,7 +101,7 @@ def unless(values: Tensor, refused: Tensor, bound: Any) -> Tensor:
 
 def require_shape(x: Tensor, given: Any, wanted: Any) -> Tensor:
     """Returns ``x``, or stops the run if two tuples of run-time extents differ."""
-    return depend(x, in_range(_vector(given, ms.int64) - _vector(wanted, ms.int64), 1))
+    return depend(x, in_range(vector(given, ms.int64) - vector(wanted, ms.int64), 1))
 
 
 def shape_guard(dynamic: bool) -> Function:

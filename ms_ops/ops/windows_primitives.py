@@ -77,7 +77,7 @@ def fold(window: Window, dtype: Any, dynamic: bool, onnx: bool) -> Function:
     widen = prims.converter(dtype, sum_dtype(dtype))
     narrow = prims.converter(sum_dtype(dtype), dtype)
     if dynamic:
-        add = _add_by_segments(window)
+        add = _add_at_run_time(window, sum_dtype(dtype))
     else:
         add = (_add_by_lookup if onnx else _add_by_col2im)(window, sum_dtype(dtype))
 
@@ -153,22 +153,29 @@ def _add_by_lookup(window: Window, dtype: Any) -> Function:
     return add
 
 
-def _add_by_segments(window: Window) -> Function:
+def _add_at_run_time(window: Window, dtype: Any) -> Function:
+    """Col2Im the usual way round, a window being the kernel, which costs a transpose."""
     shape, dim, size, step = window
     rank = len(shape)
-    others = (*range(dim), *range(dim + 1, rank))
-    windows_first = (dim, rank, *others)
-    signal_order = (*range(1, dim + 1), 0, *range(dim + 1, rank))
+    windows_last = (*range(dim), *range(dim + 1, rank), rank, dim)
+    signal_order = (*range(dim), rank - 1, *range(dim, rank - 1))
+    col2im = unrolled(ops.Col2Im((1, max(size, 1)), stride=(1, step)))
+
+    def checked(grad_out: Tensor, signal: Any) -> Tensor:
+        windows = (signal[dim] - size) // step + 1
+        wanted = signal[:dim] + (windows,) + signal[dim + 1 :] + (size,)
+        return prims.require_shape(grad_out, prims.shape_of(grad_out), wanted)
 
     def add(grad_out: Tensor, sizes: Tensor) -> Tensor:
         signal = prims.shape_of(sizes)[1:]
-        length = signal[dim]
-        positions = _positions(length, size, step)
-        wanted = signal[:dim] + (prims.shape_of(positions)[0],) + signal[dim + 1 :] + (size,)
-        segments = prims.in_range(positions, length)
-        rows = prims.require_shape(grad_out, prims.shape_of(grad_out), wanted)
-        rows = prims.transpose(rows, windows_first)
-        rows = prims.reshape(rows, prims.shape_of(segments) + signal[:dim] + signal[dim + 1 :])
-        return prims.transpose(prims.segment_sum(rows, segments, length), signal_order)
+        columns = prims.transpose(checked(grad_out, signal), windows_last)
+        columns = prims.reshape(columns, (1, -1, size, prims.shape_of(grad_out)[dim]))
+        rows = col2im(columns, prims.cast(prims.vector((1, signal[dim]), ms.int64), ms.int32))
+        rows = prims.reshape(rows, signal[:dim] + signal[dim + 1 :] + (signal[dim],))
+        return prims.transpose(rows, signal_order)
 
-    return add
+    def nothing(grad_out: Tensor, sizes: Tensor) -> Tensor:
+        signal = prims.shape_of(sizes)[1:]
+        return prims.depend(prims.zeros(signal, dtype), checked(grad_out, signal))
+
+    return add if size else nothing
