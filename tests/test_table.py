@@ -132,11 +132,11 @@ def test_searches_add_nothing_to_any_derivative(case, backend, mode):
     def scaled_cube(*inputs):
         result = cell(*inputs) if single else cell(*inputs)[0]
         x = inputs[0]
-        return x * x * x * result[1].astype(ms.float32).sum()
+        return x * x * x * result.astype(ms.float32).sum()
 
     first = Along(Call(scaled_cube), 0, np.ones_like(arrays[0]))
     second = Along(first, 0, np.ones_like(arrays[0]))
-    scale = np.float32(found[1].sum())
+    scale = np.float32(found.sum())
     assert scale > 0
     assert_same(first(*tensors(arrays)), 3 * arrays[0] ** 2 * scale, rtol=1e-5)
     assert_same(second(*tensors(arrays)), 6 * arrays[0] * scale, rtol=1e-5)

@@ -152,3 +152,10 @@ def test_dynamic_length_below_size_raises(backend, graph_mode):
     # MindSpore retires a graph that has failed, so the next call needs a Cell of its own.
     cell = ms_ops.Unfold(1, 5, 2, backend=backend)
     assert_same(cell(Tensor(counting(2, 8))), reference.unfold(counting(2, 8), 1, 5, 2))
+
+
+def test_calls_with_equal_shapes_keep_their_own_gradients(backend, mode):
+    x, sens = Tensor(counting(9)), counting(2, 2)
+    for step in (4, 5, 6):
+        gradient = Gradients(ms_ops.Unfold(0, 2, step, backend=backend), sens=True)(x, Tensor(sens))
+        assert_same(gradient, reference.unfold_grad(sens, (9,), 0, 2, step))

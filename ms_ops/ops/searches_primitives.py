@@ -192,7 +192,8 @@ def nearest(xyz: Spec, lengths: Spec | None, queries: Spec, k: int) -> Function:
 
     def search(cloud: Any, queries: Tensor) -> Tensor:
         batch, count, _ = prims.shape_of(queries)
-        ranks = prims.minimum(_squared(cloud, queries), farthest) + cloud[3]
+        # The compiler would drop a minimum against so large a constant.
+        ranks = prims.minimum(_squared(cloud, queries), cloud[3] + farthest) + cloud[3]
         taken = prims.zeros((batch, count, 1), dtype) + infinity
         found = _repeat(step, rounds, taken, ranks, prims.zeros((k, batch, count), ms.int32))
         return prims.transpose(found, (1, 2, 0))
