@@ -11,7 +11,7 @@ from typing import Any, Callable, NamedTuple
 import mindspore as ms
 import psutil
 from mindspore import nn
-from mindspore.common.api import _pynative_executor
+from mindspore.ops.primitive import _pynative_executor
 
 MODES = {"graph": ms.GRAPH_MODE, "pynative": ms.PYNATIVE_MODE}
 

@@ -8,6 +8,7 @@ os.environ.pop("MS_OPS_BACKEND", None)
 
 import mindspore as ms
 import pytest
+from mindspore.ops.primitive import _pynative_executor
 
 from ms_ops.backends import native
 
@@ -26,6 +27,8 @@ def isolated(tmp_path, monkeypatch):
     ms.set_context(mode=ms.PYNATIVE_MODE)
     # Each compile collects garbage, which would spend most of its time on imported modules.
     gc.freeze()
+    yield
+    assert not _pynative_executor.requires_grad(), "the test left MindSpore recording gradients"
 
 
 @pytest.fixture(params=MODES)

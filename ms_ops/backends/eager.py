@@ -10,7 +10,7 @@ import traceback
 from typing import Any, Callable
 
 from mindspore._c_expression import MixedPrecisionType, fork_utils
-from mindspore.common.api import _pynative_executor
+from mindspore.ops.primitive import _pynative_executor
 
 _set_precision = _pynative_executor._executor.set_mixed_precision_type
 _AS_GIVEN = MixedPrecisionType.NOTSET

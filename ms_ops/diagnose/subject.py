@@ -8,6 +8,7 @@ from typing import Any, Callable
 import mindspore as ms
 import numpy as np
 from mindspore import Tensor, nn, ops
+from mindspore.ops.primitive import _pynative_executor
 
 from ..ops.checks import FLOATS
 from .state import State, to_array
@@ -131,7 +132,14 @@ class Subject:
         return tensors
 
     def run(self, network: nn.Cell, mode: str, point: Arrays | None = None) -> Arrays:
-        return [to_array(output) for output in network(*self.prepare(mode, point))]
+        recording = _pynative_executor.grad_flag()
+        try:
+            return [to_array(output) for output in network(*self.prepare(mode, point))]
+        except Exception:
+            # A failed eager gradient leaves MindSpore recording, which breaks later jit calls.
+            _pynative_executor.clear_res()
+            _pynative_executor.set_grad_flag(recording)
+            raise
 
 
 def _leaves(value: Any) -> list[Any]:
