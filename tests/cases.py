@@ -121,6 +121,8 @@ def _ragged(draw, g):
 CASES = [
     *_unfold("last", (2, 12), (1, 5), -1, 5, 2, akg=True),
     *_unfold("middle", (2, 9, 5), (1, 4, 1), 1, 3, 1, akg=True),
+    *_unfold("blocks", (2, 41, 2), (1, 13, 1), 1, 19, 8),
+    *_unfold("taps", (2, 7), (1, 3), 1, 3, 1),
     *_unfold("gaps", (9, 2), (6, 0), 0, 2, 3),
     Case(
         "relu-matrix",

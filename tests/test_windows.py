@@ -8,6 +8,7 @@ from mindspore import Tensor, nn, ops
 import ms_ops
 
 from . import reference
+from .cases import FoldLike
 from .helpers import Call, Gradients, assert_same, finish
 
 every_backend = pytest.mark.parametrize("backend", ["native", "primitives", "akg"])
@@ -152,6 +153,17 @@ def test_dynamic_length_below_size_raises(backend, graph_mode):
     # MindSpore retires a graph that has failed, so the next call needs a Cell of its own.
     cell = ms_ops.Unfold(1, 5, 2, backend=backend)
     assert_same(cell(Tensor(counting(2, 8))), reference.unfold(counting(2, 8), 1, 5, 2))
+
+
+@pytest.mark.parametrize(("size", "step"), [(5, 2), (20, 8)])
+@pytest.mark.parametrize(("beyond", "windows"), [(-1, 0), (-1, 1), (0, 2), (30, 1)])
+def test_dynamic_windows_that_do_not_fit_raise(backend, graph_mode, size, step, beyond, windows):
+    cell = FoldLike(1, size, step, backend=backend)
+    cell.set_inputs(
+        Tensor(shape=[2, None, size], dtype=ms.float32), Tensor(shape=[2, None], dtype=ms.float32)
+    )
+    with pytest.raises(RuntimeError, match=r"For 'unfold_grad'|must be in|does not index"):
+        finish(cell(ops.ones((2, windows, size)), ops.ones((2, size + beyond))))
 
 
 def test_calls_with_equal_shapes_keep_their_own_gradients(backend, mode):

@@ -20,6 +20,11 @@ UNKNOWN_RANK = (-2,)
 PLANS_PER_OPERATOR = 256
 
 
+def unchanged(x: ms.Tensor) -> ms.Tensor:
+    """What a plan picks for a step that it does not need, as it may hold no ``if``."""
+    return x
+
+
 class Spec(NamedTuple):
     """What a plan may know of a tensor. Under dynamic shapes, an extent may be UNKNOWN."""
 

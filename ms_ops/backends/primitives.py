@@ -7,12 +7,12 @@ PyNative mode, so no composition is left to automatic differentiation.
 from __future__ import annotations
 
 import inspect
-from typing import Any, Callable
+from typing import Any
 
 import mindspore as ms
 from mindspore import Tensor, nn, ops
 
-Function = Callable[..., Any]
+from .planning import Function, unchanged
 
 _identity = ops.Identity()
 
@@ -58,10 +58,6 @@ class _Quaternary(_Composite):
         return self.rule(a, b, c, d, out, dout)
 
 
-def _unchanged(result: Tensor) -> Tensor:
-    return result
-
-
 def _copy(result: Tensor) -> Tensor:
     # Identity has no bfloat16 kernel, but such a result comes from a cast and is no view.
     return result if result.dtype == ms.bfloat16 else _identity(result)
@@ -70,6 +66,6 @@ def _copy(result: Tensor) -> Tensor:
 def with_rule(forward: Function, rule: Function, traced: bool) -> nn.Cell:
     """``forward`` as a Cell whose gradients are ``rule(*operands, out, dout)``."""
     # PyNative's higher derivatives pass over the bprop of a Cell that returns a view: they are 0.
-    finish = _unchanged if traced else _copy
+    finish = unchanged if traced else _copy
     operands = len(inspect.signature(rule).parameters) - 2
     return (_Unary, _Binary, _Ternary, _Quaternary)[operands - 1](forward, finish, rule)

@@ -11,8 +11,13 @@ from . import prims
 from .checks import sum_dtype
 
 
-def _unchanged(x: Tensor, like: Tensor) -> Tensor:
+def _as_it_is(x: Tensor, like: Tensor) -> Tensor:
     return x
+
+
+def _unless_empty(forward: Function, x: Spec, like: Spec) -> Function:
+    empty = prims.is_empty(x.shape, like.shape)
+    return prims.constant_zeros(like.shape, x.dtype) if empty else forward
 
 
 def _then_sum_if_single(earlier: Function, axis: int, like_axis: int) -> Function:
@@ -32,12 +37,12 @@ def _then_sum_if_single(earlier: Function, axis: int, like_axis: int) -> Functio
 @Planner
 def _plan_sum(x: Spec, like: Spec, wish: Request) -> Function:
     if x.shape == like.shape and UNKNOWN not in x.shape:
-        return _unchanged
+        return _as_it_is
     # `like` has more axes than `x` only if it has one element.
     lead = len(x.shape) - len(like.shape)
     aligned = ((1,) * lead + like.shape)[max(0, -lead) :]
     single = tuple(axis for axis, extent in enumerate(aligned) if extent == 1)
-    sum_unknown: Function = _unchanged
+    sum_unknown: Function = _as_it_is
     for axis, extent in enumerate(aligned):
         if extent == UNKNOWN:
             sum_unknown = _then_sum_if_single(sum_unknown, axis, axis - lead)
@@ -51,10 +56,7 @@ def _plan_sum(x: Spec, like: Spec, wish: Request) -> Function:
     def rule(x: Tensor, like: Tensor, out: Tensor, dout: Tensor) -> tuple[Tensor, Tensor]:
         return broadcast_like(dout, x), prims.zeros_like(like)
 
-    empty = prims.is_empty(x.shape, like.shape)
-    return with_rule(
-        prims.constant_zeros(like.shape, dtype) if empty else forward, rule, wish.traced
-    )
+    return with_rule(_unless_empty(forward, x, like), rule, wish.traced)
 
 
 @Planner
@@ -69,10 +71,7 @@ def _plan_broadcast(x: Spec, like: Spec, wish: Request) -> Function:
     def rule(x: Tensor, like: Tensor, out: Tensor, dout: Tensor) -> tuple[Tensor, Tensor]:
         return sum_like(dout, x), prims.zeros_like(like)
 
-    empty = prims.is_empty(x.shape, like.shape)
-    return with_rule(
-        prims.constant_zeros(like.shape, dtype) if empty else forward, rule, wish.traced
-    )
+    return with_rule(_unless_empty(forward, x, like), rule, wish.traced)
 
 
 def sum_like(x: Tensor, like: Tensor) -> Tensor:

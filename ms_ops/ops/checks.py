@@ -11,7 +11,7 @@ import numpy as np
 from mindspore import nn
 
 from ..backends import choice
-from ..backends.planning import UNKNOWN, UNKNOWN_RANK, Function, Shape, Spec
+from ..backends.planning import UNKNOWN, UNKNOWN_RANK, Function, Shape, Spec, unchanged
 
 MAX_RANK = 8
 MAX_ELEMENTS = 2**36
@@ -100,9 +100,6 @@ class Checks:
         Primitives refuse a bad index too, but in words that name neither operator nor argument.
         """
 
-        def unwatched(values: ms.Tensor) -> ms.Tensor:
-            return values
-
         def watched(values: ms.Tensor) -> ms.Tensor:
             array = values.asnumpy()
             outside = array[(array < low) | (array >= high)]
@@ -110,7 +107,7 @@ class Checks:
                 raise RangeError(self.message(name, f"be in [{low}, {high})", outside.flat[0]))
             return values
 
-        return unwatched if in_graph else watched
+        return unchanged if in_graph else watched
 
     def result(self, shape: Shape) -> Shape:
         known = math.prod(extent for extent in shape if extent != UNKNOWN)

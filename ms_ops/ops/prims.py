@@ -9,7 +9,7 @@ import mindspore as ms
 from mindspore import Tensor, ops
 
 from ..backends.batching import unrolled
-from ..backends.planning import UNKNOWN, Function, Shape
+from ..backends.planning import UNKNOWN, Function, Shape, unchanged
 
 broadcast_to = ops.broadcast_to
 cast = ops.Cast()
@@ -22,8 +22,6 @@ gather = unrolled(ops.Gather())
 gather_elements = unrolled(ops.GatherD())
 gather_nd = ops.GatherNd()
 logical_and = ops.LogicalAnd()
-logical_not = ops.LogicalNot()
-maximum = ops.Maximum()
 minimum = ops.Minimum()
 reduce_sum = ops.ReduceSum()
 reshape = ops.Reshape()
@@ -56,13 +54,10 @@ def movable(dtype: Any) -> Any:
 def converter(source: Any, target: Any) -> Function:
     """A cast, or nothing at all where the dtypes are equal."""
 
-    def keep(x: Tensor) -> Tensor:
-        return x
-
     def convert(x: Tensor) -> Tensor:
         return cast(x, target)
 
-    return keep if source == target else convert
+    return unchanged if source == target else convert
 
 
 def constant_zeros(shape: Shape, dtype: Any) -> Function:

@@ -8,7 +8,7 @@ import mindspore as ms
 from mindspore import Tensor, ops
 
 from ..backends import akg, choice, native
-from ..backends.planning import UNKNOWN, Function, Planner, Shape, Spec
+from ..backends.planning import UNKNOWN, Function, Planner, Shape, Spec, unchanged
 from ..backends.primitives import with_rule
 from . import on_akg, prims
 from .broadcast import sum_like
@@ -45,15 +45,12 @@ def _primitives_mask(x: Spec, y: Spec, shape: Shape, wish: choice.Request) -> Fu
 
     ones = (1,) * len(shape)
 
-    def keep(y: Tensor) -> Tensor:
-        return y
-
     def to_rank(y: Tensor) -> Tensor:
         return prims.reshape(y, ones)
 
     flushed = wish.device == "CPU" and not wish.onnx and wide in (ms.float32, ms.float64)
     positive = by_angle if flushed else by_comparison
-    trim = to_rank if len(y.shape) > len(shape) else keep
+    trim = to_rank if len(y.shape) > len(shape) else unchanged
 
     def run(x: Tensor, y: Tensor) -> Tensor:
         y = trim(widen(y))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ import numpy as np
 from mindspore import Tensor, ops
 
 from ..backends.batching import unrolled
-from ..backends.planning import UNKNOWN, Function, Shape
+from ..backends.planning import UNKNOWN, Function, Shape, unchanged
 from . import prims
 from .checks import sum_dtype
 
@@ -74,17 +75,37 @@ def fold(window: Window, dtype: Any, dynamic: bool, onnx: bool) -> Function:
     """Returns ``(grad_out, sizes) -> signal``."""
     if not dynamic and prims.is_empty(window.windows_shape):
         return prims.constant_zeros(window.shape, dtype)
-    widen = prims.converter(dtype, sum_dtype(dtype))
-    narrow = prims.converter(sum_dtype(dtype), dtype)
-    if dynamic:
-        add = _add_at_run_time(window, sum_dtype(dtype))
-    else:
-        add = (_add_by_lookup if onnx else _add_by_col2im)(window, sum_dtype(dtype))
+    wide = sum_dtype(dtype)
+    widen, narrow = prims.converter(dtype, wide), prims.converter(wide, dtype)
+    add = _adder(window, dynamic, onnx)(window, wide)
+    shape, dim, size, step = window
 
-    def run(grad_out: Tensor, sizes: Tensor) -> Tensor:
-        return narrow(add(widen(grad_out), sizes))
+    def run_static(grad_out: Tensor, sizes: Tensor) -> Tensor:
+        return narrow(add(widen(grad_out), shape))
 
-    return run
+    def run_dynamic(grad_out: Tensor, sizes: Tensor) -> Tensor:
+        signal = prims.shape_of(sizes)[1:]
+        windows = (signal[dim] - size) // step + 1
+        wanted = signal[:dim] + (windows,) + signal[dim + 1 :] + (size,)
+        too_short = size // (signal[dim] + 1)
+        given = prims.shape_of(grad_out) + (too_short,)
+        grad_out = prims.require_shape(grad_out, given, wanted + (0,))
+        return narrow(add(widen(grad_out), signal))
+
+    return run_dynamic if dynamic else run_static
+
+
+def _adder(window: Window, dynamic: bool, onnx: bool) -> Function:
+    """Each of these returns ``(grad_out, shape of the signal) -> signal``."""
+    shape, dim, size, step = window
+    if onnx and not dynamic:
+        return _add_by_lookup
+    # Slices win while they are few, and long enough to be copied as runs.
+    if 8 <= step < size <= (8 if dynamic else 3) * step:
+        return _add_by_blocks
+    # Col2Im's inner loop would run along a window, so a tiny one is worth the transpose.
+    tiny = step < size <= 4 and dim == len(shape) - 1
+    return _add_transposed if dynamic or tiny else _add_by_col2im
 
 
 def _add_by_col2im(window: Window, dtype: Any) -> Function:
@@ -109,9 +130,6 @@ def _add_by_col2im(window: Window, dtype: Any) -> Function:
     tail[axis] = window.length - covered
     tail_shape, join = tuple(tail), ops.Concat(axis)
 
-    def as_given(grad_out: Tensor) -> Tensor:
-        return grad_out
-
     def transposed(grad_out: Tensor) -> Tensor:
         return prims.transpose(grad_out, size_inside)
 
@@ -121,13 +139,13 @@ def _add_by_col2im(window: Window, dtype: Any) -> Function:
     def end_to_end(rows: Tensor) -> Tensor:
         return prims.reshape(rows, (1, outer) + image)
 
-    arrange = as_given if inner == 1 else transposed
+    arrange = unchanged if inner == 1 else transposed
     add = end_to_end if step == size else overlaid
 
-    def without_tail(grad_out: Tensor, sizes: Tensor) -> Tensor:
+    def without_tail(grad_out: Tensor, signal: Shape) -> Tensor:
         return prims.reshape(add(arrange(grad_out)), shape)
 
-    def with_tail(grad_out: Tensor, sizes: Tensor) -> Tensor:
+    def with_tail(grad_out: Tensor, signal: Shape) -> Tensor:
         return prims.reshape(join((add(arrange(grad_out)), prims.zeros(tail_shape, dtype))), shape)
 
     return without_tail if covered == window.length else with_tail
@@ -144,7 +162,7 @@ def _add_by_lookup(window: Window, dtype: Any) -> Function:
     sources = Tensor(np.where(inside, numbers * size + offsets, windows * size))
     join = ops.Concat(1)
 
-    def add(grad_out: Tensor, sizes: Tensor) -> Tensor:
+    def add(grad_out: Tensor, signal: Shape) -> Tensor:
         rows = prims.transpose(prims.reshape(grad_out, (outer, windows, inner, size)), (0, 1, 3, 2))
         rows = prims.reshape(rows, (outer, windows * size, inner))
         rows = join((rows, prims.zeros((outer, 1, inner), dtype)))
@@ -153,7 +171,50 @@ def _add_by_lookup(window: Window, dtype: Any) -> Function:
     return add
 
 
-def _add_at_run_time(window: Window, dtype: Any) -> Function:
+def _add_by_blocks(window: Window, dtype: Any) -> Function:
+    """Cuts signal and windows into blocks of ``step``: window w's part p adds to block w + p."""
+    shape, dim, size, step = window
+    rank = len(shape)
+    cut, along_blocks, along_last = ops.StridedSlice(), ops.Concat(dim), ops.Concat(rank)
+    trim = ops.Slice()
+    origin, strides = (0,) * rank, (1,) * rank
+    step_inside = (*range(dim + 1), rank, *range(dim + 1, rank))
+
+    def filled(piece: Tensor) -> Tensor:
+        rest = prims.shape_of(piece)[:-1] + (-size % step,)
+        return along_last((piece, prims.zeros(rest, dtype)))
+
+    def preceded_by(later: Function, part: int) -> Function:
+        begin, end = part * step, min(size, (part + 1) * step)
+        fill = unchanged if end - begin == step else filled
+
+        def parts(grad_out: Tensor, blocks: Any) -> Any:
+            given = prims.shape_of(grad_out)
+            piece = fill(cut(grad_out, origin + (begin,), given[:-1] + (end,), strides + (1,)))
+            outer, block = given[:dim], given[dim + 1 : -1] + (step,)
+            before = prims.zeros(outer + (part,) + block, dtype)
+            after = prims.zeros(outer + (blocks - given[dim] - part,) + block, dtype)
+            return (along_blocks((before, piece, after)),) + later(grad_out, blocks)
+
+        return parts
+
+    def none(grad_out: Tensor, blocks: Any) -> Any:
+        return ()
+
+    # A chain of calls stands in for a loop. The last part comes first: it is the earliest window's.
+    parts = functools.reduce(preceded_by, range(-(-size // step)), none)
+    add_all = ops.AddN()
+
+    def add(grad_out: Tensor, signal: Shape) -> Tensor:
+        blocks = (signal[dim] + step - 1) // step
+        total = prims.transpose(add_all(parts(grad_out, blocks)), step_inside)
+        padded = prims.reshape(total, signal[:dim] + (blocks * step,) + signal[dim + 1 :])
+        return trim(padded, origin, signal)
+
+    return add
+
+
+def _add_transposed(window: Window, dtype: Any) -> Function:
     """Col2Im the usual way round, a window being the kernel, which costs a transpose."""
     shape, dim, size, step = window
     rank = len(shape)
@@ -161,21 +222,14 @@ def _add_at_run_time(window: Window, dtype: Any) -> Function:
     signal_order = (*range(dim), rank - 1, *range(dim, rank - 1))
     col2im = unrolled(ops.Col2Im((1, max(size, 1)), stride=(1, step)))
 
-    def checked(grad_out: Tensor, signal: Any) -> Tensor:
-        windows = (signal[dim] - size) // step + 1
-        wanted = signal[:dim] + (windows,) + signal[dim + 1 :] + (size,)
-        return prims.require_shape(grad_out, prims.shape_of(grad_out), wanted)
-
-    def add(grad_out: Tensor, sizes: Tensor) -> Tensor:
-        signal = prims.shape_of(sizes)[1:]
-        columns = prims.transpose(checked(grad_out, signal), windows_last)
+    def add(grad_out: Tensor, signal: Shape) -> Tensor:
+        columns = prims.transpose(grad_out, windows_last)
         columns = prims.reshape(columns, (1, -1, size, prims.shape_of(grad_out)[dim]))
         rows = col2im(columns, prims.cast(prims.vector((1, signal[dim]), ms.int64), ms.int32))
         rows = prims.reshape(rows, signal[:dim] + signal[dim + 1 :] + (signal[dim],))
         return prims.transpose(rows, signal_order)
 
-    def nothing(grad_out: Tensor, sizes: Tensor) -> Tensor:
-        signal = prims.shape_of(sizes)[1:]
-        return prims.depend(prims.zeros(signal, dtype), checked(grad_out, signal))
+    def nothing(grad_out: Tensor, signal: Shape) -> Tensor:
+        return prims.depend(prims.zeros(signal, dtype), grad_out)
 
     return add if size else nothing

@@ -30,7 +30,7 @@ template <class T> void unfold_runs(const WindowJob job, int64_t first, int64_t 
       prefetch_range(from, (reach - count * lesser(job.step, size)) * sizeof(T) + kReadAhead,
                      count * lesser(job.step, 2 * size) * sizeof(T));
     }
-    if (start + reach + kLanes < T >> job.outer * job.length) {
+    if (job.outer * job.length - start - reach < kLanes<T>) {
       for (int64_t window = 0; window < count; ++window) {
         std::memcpy(to + window * size, from + window * job.step, size * sizeof(T));
       }
