@@ -14,8 +14,6 @@ enum class DType { kFloat16, kBFloat16, kFloat32, kFloat64, kInt32, kInt64, kInt
 constexpr int64_t kTileBytes = 16384;
 // The most accumulators in a tile of a fold.
 constexpr int64_t kFoldTile = 8192;
-// Fewer columns than this do not fill a transposed tile.
-constexpr int64_t kQuad = 4;
 
 // The signal is (outer, length, inner); its windows are (outer, windows, inner, size).
 struct WindowJob {
@@ -26,6 +24,8 @@ struct WindowJob {
   int64_t outer, length, inner, windows, size, step;
   // Work is cut into tiles of rows x columns, numbered row-major within each slab.
   int64_t tile_rows, tile_columns, row_tiles, column_tiles;
+  // There are so few inner positions that a tile takes them all.
+  bool narrow;
   bool stream;
 };
 

@@ -1,5 +1,6 @@
 // Entry points of unfold and unfold_grad: shape rules, checks and tiling.
 #include <algorithm>
+#include <utility>
 
 #include "abi.h"
 #include "machine.h"
@@ -53,6 +54,17 @@ WindowJob describe(const Tensor& source, const Tensor& result, const Shape& sign
   job.size = window.size;
   job.step = std::min(window.step, job.length + 1);
   job.windows = signal.empty() ? 1 : (job.length - job.size) / job.step + 1;
+  // Two kinds of geometry equal one with longer runs along the last axis.
+  if (job.size == 1) {
+    job.length *= job.inner;
+    job.step *= job.inner;
+    job.size = std::exchange(job.inner, 1);
+  }
+  if (job.inner == 1 && job.size == job.step) {
+    job.size *= std::exchange(job.windows, 1);
+    if (job.size == job.length) job.size = job.length *= std::exchange(job.outer, 1);
+    job.step = job.length + 1;
+  }
   job.stream = should_stream(source.bytes(), result.bytes());
   return job;
 }
@@ -74,11 +86,12 @@ void unfold(const Call& call) {
   const Tensor x = call.tensor(0), result = call.result(2, infer_unfold(call), x.type_name);
   if (result.size == 0) return;
   WindowJob job = describe(x, result, x.shape, window_of(call));
-  // A tile's columns lie along a window; its rows are windows, or inner positions if any.
-  if (job.inner == 1) {
+  // A tile's columns lie along a window; its rows are windows, or inner positions if many.
+  job.narrow = job.inner == 1 || job.inner * job.size * job.item_bytes <= 3072;
+  if (job.narrow) {
     const int64_t items = 2048 / job.item_bytes;
-    job.tile_columns = std::min(job.size, items);
-    job.tile_rows = items / job.tile_columns;
+    job.tile_columns = job.inner == 1 ? std::min(job.size, items) : job.size;
+    job.tile_rows = std::max<int64_t>(1, items / job.inner / job.tile_columns);
     run_tiles(job, job.outer, job.windows, job.size, 2 * result.bytes(), loops().unfold);
   } else {
     const int64_t items = kTileBytes / job.item_bytes, line = 64 / job.item_bytes;
@@ -110,8 +123,9 @@ void fold(const Call& call) {
   WindowJob job = describe(grad, result, signal, window_of(call));
   // A tile's rows lie along the signal; its columns are inner positions.
   job.tile_columns = std::min<int64_t>(job.inner, 512);
-  if (job.inner < kQuad) {
-    job.tile_rows = job.inner == 1 ? kFoldTile : 512;
+  job.narrow = job.inner < 8;
+  if (job.narrow) {
+    job.tile_rows = job.inner == 1 ? kFoldTile : kFoldTile / 8;
     // A few long rows must still give each thread some tiles.
     if (job.outer * job.length < 16 * kFoldTile) job.tile_rows = 512;
   } else {

@@ -28,6 +28,25 @@ void verify_streaming() {
   }
 }
 
+// The window loops differ by size and step, and use their widest forms only on long rows.
+void verify_window_geometries() {
+  std::mt19937_64 generator(0);
+  const auto choose = [&](int64_t bound) { return int64_t(generator() % bound); };
+  Trials source(choose, 1);
+  for (const int64_t size : {1, 2, 3, 4, 5, 7, 8, 9, 16, 17, 25, 33, 50, 128, 129}) {
+    for (const int64_t step : {1, 2, 3, 4, 6, 8, 11, 16, 20, 37, 64, 127, 128, 129}) {
+      for (const int64_t inner : {int64_t{1}, 2 + choose(8)}) {
+        const int64_t length = size + (inner == 1 ? 150 : 40) * step + choose(64);
+        for (const bool fold : {false, true}) {
+          const Trial trial = source.windows(fold, {3, length, inner}, size, step);
+          const auto answers = trial.answers(trial.operands);
+          for (const char* set : kInstructionSets) verify(trial, answers, set, 2);
+        }
+      }
+    }
+  }
+}
+
 }  // namespace
 
 int main(int count, char** arguments) {
@@ -48,6 +67,7 @@ int main(int count, char** arguments) {
     }
   }
   expect(refused > trials, "hostile calls were not refused");
+  verify_window_geometries();
   verify_streaming();
   std::printf("kernels: %d passed, 0 failed\n", trials);
 }

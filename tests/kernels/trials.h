@@ -36,6 +36,37 @@ class Trials {
     }
   }
 
+  Trial windows(bool fold, const Shape& signal, int64_t size, int64_t step) {
+    const int64_t outer = signal[0], length = signal[1], inner = signal[2];
+    const int64_t count = (length - size) / step + 1;
+    const std::string dtype = fold || choose_(4) ? any_float() : "uint8";
+    const Shape frames{outer, count, inner, size};
+    const auto source_of = [=](int64_t at) {
+      const int64_t window = at / size / inner;
+      return (window / count * length + window % count * step + at % size) * inner +
+             at / size % inner;
+    };
+    if (!fold) {
+      return {MsOpsUnfold,
+              {noise(dtype, signal), packed({1, size, step}), Array(dtype, frames)},
+              [=](const auto& in) {
+                std::vector<double> out(in[2].size());
+                for (size_t at = 0; at < out.size(); ++at) out[at] = in[0][source_of(at)];
+                return Answers{out};
+              }};
+    }
+    return {MsOpsUnfoldGrad,
+            {noise(dtype, frames), packed({1, size, step}),
+             Array("int8", {0, outer, length, inner}), Array(dtype, signal)},
+            [=](const auto& in) {
+              std::vector<double> out(in[3].size());
+              for (int64_t at = 0; at < in[0].size(); ++at)
+                out[source_of(at)] = in[0].summed(out[source_of(at)] + in[0][at]);
+              for (double& sum : out) sum = in[0].stored(sum);
+              return Answers{out};
+            }};
+  }
+
   // Breaks a shape, a dtype, an index or the number of operands.
   void spoil(Trial& trial) {
     static const int64_t kOdd[] = {0,
@@ -121,33 +152,7 @@ class Trials {
     const int64_t size = choose_(20) ? extent(std::min(length, choose_(3) ? 40 : 400 * scale_)) : 0;
     // Keeps the windows from outgrowing the signal too far.
     const int64_t step = choose_(20) ? extent(size + 9) + size / 40 : int64_t{1} << 57;
-    const int64_t count = (length - size) / step + 1;
-    const std::string dtype = fold || choose_(4) ? any_float() : "uint8";
-    const Shape signal{outer, length, inner}, frames{outer, count, inner, size};
-    const auto source_of = [=](int64_t at) {
-      const int64_t window = at / size / inner;
-      return (window / count * length + window % count * step + at % size) * inner +
-             at / size % inner;
-    };
-    if (!fold) {
-      return {MsOpsUnfold,
-              {noise(dtype, signal), packed({1, size, step}), Array(dtype, frames)},
-              [=](const auto& in) {
-                std::vector<double> out(in[2].size());
-                for (size_t at = 0; at < out.size(); ++at) out[at] = in[0][source_of(at)];
-                return Answers{out};
-              }};
-    }
-    return {MsOpsUnfoldGrad,
-            {noise(dtype, frames), packed({1, size, step}),
-             Array("int8", {0, outer, length, inner}), Array(dtype, signal)},
-            [=](const auto& in) {
-              std::vector<double> out(in[3].size());
-              for (int64_t at = 0; at < in[0].size(); ++at)
-                out[source_of(at)] = in[0].summed(out[source_of(at)] + in[0][at]);
-              for (double& sum : out) sum = in[0].stored(sum);
-              return Answers{out};
-            }};
+    return windows(fold, {outer, length, inner}, size, step);
   }
 
   Trial mask() {

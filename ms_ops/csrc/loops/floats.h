@@ -79,6 +79,15 @@ template <int N, class T> MS_OPS_INLINE Vec<Sum<T>, N> widen(const T* from) {
   if constexpr (std::is_same_v<T, Half>) {
     return widen_half<N>(from);
   } else if constexpr (std::is_same_v<T, BFloat>) {
+#if defined(__AVX2__)
+    // One shuffle, in place of a conversion and a shift.
+    if constexpr (N == 8) {
+      const Vec<std::int32_t, 8> picks = {0x01008080, 0x03028080, 0x05048080, 0x07068080,
+                                          0x09088080, 0x0B0A8080, 0x0D0C8080, 0x0F0E8080};
+      const __m256i twice = _mm256_broadcastsi128_si256(load<__m128i>(from));
+      return (Vec<float, 8>)_mm256_shuffle_epi8(twice, (__m256i)picks);
+    }
+#endif
     return (Vec<float, N>)(load_16_bits<N>(from) << 16);
   } else {
     return load<Vec<T, N>>(from);
@@ -92,6 +101,13 @@ template <int N, class T> MS_OPS_INLINE void narrow(T* to, Vec<Sum<T>, N> value)
   } else if constexpr (std::is_same_v<T, BFloat>) {
     const auto bits = (Vec<std::uint32_t, N>)value;
     const auto rounded = value == value ? bits + 0x7FFF + (bits >> 16 & 1) : bits;
+#if defined(__AVX2__)
+    if constexpr (N == 8) {
+      const __m256i upper = (__m256i)(rounded >> 16);
+      return store(
+          to, _mm_packus_epi32(_mm256_castsi256_si128(upper), _mm256_extracti128_si256(upper, 1)));
+    }
+#endif
     store(to, __builtin_convertvector(rounded >> 16, Vec<std::uint16_t, N>));
   } else {
     store(to, value);
@@ -100,14 +116,12 @@ template <int N, class T> MS_OPS_INLINE void narrow(T* to, Vec<Sum<T>, N> value)
 
 template <class T> MS_OPS_INLINE Sum<T> widen_one(const T* from) { return widen<1>(from)[0]; }
 
-template <int N> using Width = std::integral_constant<int, N>;
-
 // Covers [0, count) with body(position, width): whole vectors, then single elements.
 template <class T, class Body> MS_OPS_INLINE void in_vectors(int64_t count, Body body) {
   constexpr int kStep = kLanes<Sum<T>>;
   int64_t at = 0;
-  for (; at + kStep <= count; at += kStep) body(at, Width<kStep>{});
-  for (; at < count; ++at) body(at, Width<1>{});
+  for (; at + kStep <= count; at += kStep) body(at, Number<kStep>{});
+  for (; at < count; ++at) body(at, Number<1>{});
 }
 
 template <class T> MS_OPS_INLINE void narrow_all(T* to, const Sum<T>* from, int64_t count) {

@@ -11,7 +11,8 @@
 
 #include "../jobs.h"
 
-#define MS_OPS_INLINE inline __attribute__((always_inline))
+#define MS_OPS_INLINED __attribute__((always_inline))
+#define MS_OPS_INLINE inline MS_OPS_INLINED
 
 namespace ms_ops {
 namespace {
@@ -35,6 +36,17 @@ template <class V> constexpr int kWidth = sizeof(V) / sizeof(Lane<V>);
 
 template <class T> MS_OPS_INLINE T lesser(T a, T b) { return a < b ? a : b; }
 template <class T> MS_OPS_INLINE T greater(T a, T b) { return a > b ? a : b; }
+
+template <int N> using Number = std::integral_constant<int, N>;
+
+template <class Body, int... kNumber>
+MS_OPS_INLINE void unrolled(Body body, std::integer_sequence<int, kNumber...>) {
+  (body(Number<kNumber>{}), ...);
+}
+// Calls body with each Number below kCount.
+template <int kCount, class Body> MS_OPS_INLINE void unrolled(Body body) {
+  unrolled(body, std::make_integer_sequence<int, kCount>{});
+}
 
 template <class V> MS_OPS_INLINE V load(const void* from) {
   V value;
@@ -100,27 +112,6 @@ template <class Mask> MS_OPS_INLINE unsigned lane_bits(Mask mask) {
 #endif
 }
 
-// In each group of four lanes, picks from the same group of a (0 to 3) and of b (4 to 7).
-template <int kA, int kB, int kC, int kD, class V, int... kLane>
-MS_OPS_INLINE V shuffle_quads(V a, V b, std::integer_sequence<int, kLane...>) {
-  constexpr int kPick[] = {kA, kB, kC, kD};
-  return shuffle<(kLane / 4 * 4 + kPick[kLane % 4] % 4 + kPick[kLane % 4] / 4 * kWidth<V>)...>(a,
-                                                                                               b);
-}
-
-// Transposes the 4 x 4 block in each group of four lanes.
-template <class V> MS_OPS_INLINE void transpose(V (&rows)[kQuad]) {
-  constexpr std::make_integer_sequence<int, kWidth<V>> kAll;
-  const V a = shuffle_quads<0, 4, 1, 5>(rows[0], rows[1], kAll);
-  const V b = shuffle_quads<2, 6, 3, 7>(rows[0], rows[1], kAll);
-  const V c = shuffle_quads<0, 4, 1, 5>(rows[2], rows[3], kAll);
-  const V d = shuffle_quads<2, 6, 3, 7>(rows[2], rows[3], kAll);
-  rows[0] = shuffle_quads<0, 1, 4, 5>(a, c, kAll);
-  rows[1] = shuffle_quads<2, 3, 6, 7>(a, c, kAll);
-  rows[2] = shuffle_quads<0, 1, 4, 5>(b, d, kAll);
-  rows[3] = shuffle_quads<2, 3, 6, 7>(b, d, kAll);
-}
-
 // Two or four pieces of 8 or 16 bytes, `stride` bytes apart, as one vector. Only AVX needs it.
 template <int kPieces, int kBytes>
 MS_OPS_INLINE auto load_pieces(const void* from, int64_t stride) {
@@ -174,6 +165,10 @@ constexpr int64_t kReadAhead = 4096;
 MS_OPS_INLINE void prefetch_range(const void* base, int64_t offset, int64_t bytes) {
   for (int64_t at = 0; at < bytes; at += kLineBytes) prefetch(base, offset + at);
 }
+
+template <class T>
+using BitsOf = std::conditional_t<sizeof(T) == 8, std::uint64_t,
+                                  std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint16_t>>;
 
 // Calls body with a value of the unsigned type of that size.
 template <class Body> MS_OPS_INLINE void with_bits(int item_bytes, Body body) {

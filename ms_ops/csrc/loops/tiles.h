@@ -34,5 +34,13 @@ class TileWalk {
   int64_t tile_rows_, tile_columns_, all_rows_, all_columns_;
 };
 
+// The windows that overlap positions [begin, end) of a signal.
+struct WindowRange {
+  WindowRange(const WindowJob& job, int64_t begin, int64_t end)
+      : first(begin < job.size ? 0 : (begin - job.size) / job.step + 1),
+        last(end == job.length ? job.windows : lesser(job.windows, (end - 1) / job.step + 1)) {}
+  int64_t first, last;
+};
+
 }  // namespace
 }  // namespace ms_ops

@@ -12,48 +12,57 @@ class Writer {
   explicit Writer(bool streaming) : streaming_(streaming) {}
   Writer(const Writer&) = delete;
   ~Writer() {
-    emit(used_);
+    emit(end_ - begin_);
     finish_streaming();
   }
 
   // Room for `count` items, at most kTileBytes, that belong at `to`; with a line to spare.
   template <class T> MS_OPS_INLINE T* claim(T* to, int64_t count) {
-    char* target = reinterpret_cast<char*>(to);
-    if (target != target_ + used_) {
-      emit(used_);
-      target_ = target;
-      used_ = 0;
-    } else if (used_ >= kBurstBytes) {
+    char* const target = reinterpret_cast<char*>(to);
+    const int64_t used = end_ - begin_;
+    if (target != target_ + used) {
+      emit(used);
+      restart(target, 0);
+    } else if (used >= kBurstBytes) {
       const int64_t kept = reinterpret_cast<std::uintptr_t>(target) % kLineBytes;
-      emit(used_ - kept);
-      std::memcpy(buffer_, buffer_ + used_ - kept, kLineBytes);
-      target_ = target - kept;
-      used_ = kept;
+      emit(used - kept);
+      std::memcpy(buffer_, end_ - kLineBytes, kLineBytes);
+      restart(target, kept);
     }
-    T* room = reinterpret_cast<T*>(buffer_ + used_);
-    used_ += count * sizeof(T);
+    T* room = reinterpret_cast<T*>(end_);
+    end_ += count * sizeof(T);
     return room;
   }
 
  private:
   static constexpr int64_t kBurstBytes = 512;
 
+  // New items start on a line, after the `kept` bytes that did not fill one.
+  MS_OPS_INLINE void restart(char* target, int64_t kept) {
+    end_ = buffer_ + kLineBytes;
+    begin_ = end_ - kept;
+    target_ = target - kept;
+  }
+
   void emit(int64_t bytes) {
     if (bytes == 0) return;
     char* const target = target_;
+    const char* const source = begin_;
     int64_t at = 0;
     if (streaming_ && bytes >= 4 * kLineBytes) {
       at = -reinterpret_cast<std::uintptr_t>(target) % kLineBytes;
-      if (at) std::memcpy(target, buffer_, at);
+      if (at) std::memcpy(target, source, at);
       const int64_t end = bytes - (bytes - at) % kLineBytes;
-      for (; at < end; at += kVectorBytes) stream(target + at, load_lanes(buffer_ + at));
+      for (; at < end; at += kVectorBytes) stream(target + at, load_lanes(source + at));
     }
-    if (at < bytes) std::memcpy(target + at, buffer_ + at, bytes - at);
+    if (at < bytes) std::memcpy(target + at, source + at, bytes - at);
   }
 
-  alignas(kLineBytes) char buffer_[kBurstBytes + kTileBytes + kLineBytes];
+  // Most tiles stay in the first page. Among streaming stores, one store across a page boundary
+  // in each tile would halve the speed.
+  alignas(4096) char buffer_[kLineBytes + kBurstBytes + kTileBytes + kLineBytes];
+  char *begin_ = buffer_ + kLineBytes, *end_ = begin_;
   char* target_ = nullptr;
-  int64_t used_ = 0;
   bool streaming_;
 };
 

@@ -1,0 +1,52 @@
+// The fold along the last axis, or along one with few positions inside it.
+#pragma once
+
+#include "fold_short.h"
+#include "transpose.h"
+#include "writer.h"
+
+namespace ms_ops {
+namespace {
+
+// Each inner position is a row of its own, and the rows are interleaved afterwards.
+template <class T, class FoldRow>
+void fold_rows_with(const FoldRow& fold_row, const WindowJob job, int64_t first, int64_t end) {
+  const int64_t pitch = job.inner * job.size;
+  const int64_t share = lesser(job.tile_rows, job.length) * job.size / job.step;
+  Row<T> row{static_cast<const T*>(job.source), job.outer * job.windows * pitch, 0, pitch, 0};
+  Writer writer(job.stream);
+  TileWalk tile(job, first, job.length, job.inner);
+  for (; first < end; ++first, tile.next()) {
+    const int64_t count = tile.rows();
+    T* result = static_cast<T*>(job.result) + (tile.slab * job.length + tile.row) * job.inner;
+    row.base = tile.slab * job.windows * pitch;
+    if (job.inner == 1) {
+      fold_row(row, tile.row, count,
+               [&](int64_t at, int64_t items) { return writer.claim(result + at, items); });
+      continue;
+    }
+    // A line between planes keeps them in different sets of the cache.
+    const int64_t plane = job.tile_rows + kLineBytes / sizeof(T);
+    alignas(kLineBytes) T planes[kFoldTile];
+    for (int64_t i = 0; i < job.inner; ++i, row.base += job.size) {
+      row.lead = (job.inner + i) * share;
+      fold_row(row, tile.row, count, Place<T>{planes + i * plane});
+    }
+    constexpr int64_t kColumns = 96;
+    for (int64_t at = 0; at < count; at += kColumns) {
+      const int64_t columns = lesser(kColumns, count - at);
+      T* to = writer.claim(result + at * job.inner, columns * job.inner);
+      transpose(reinterpret_cast<BitsOf<T>*>(to), reinterpret_cast<const BitsOf<T>*>(planes + at),
+                {1, 0, job.inner, columns, plane});
+    }
+  }
+}
+
+template <class T> void fold_rows(const WindowJob& job, int64_t first, int64_t end) {
+  if (ShortFold<T>::suits(job)) return fold_rows_with<T>(ShortFold<T>(job), job, first, end);
+  const auto long_fold = [&](auto... arguments) { fold_long(job, arguments...); };
+  fold_rows_with<T>(long_fold, job, first, end);
+}
+
+}  // namespace
+}  // namespace ms_ops

@@ -1,0 +1,144 @@
+// Folds one row of short windows.
+#pragma once
+
+#include "fold_long.h"
+
+namespace ms_ops {
+namespace {
+
+// The first window that has not ended before a position, and the position's offset in it.
+// The window may lie before or after those that exist.
+struct Cursor {
+  int64_t window, offset;
+};
+
+// How windows meet the vectors of kStep positions, which begin at multiples of kStep.
+template <int kStep> struct Pattern {
+  explicit Pattern(const WindowJob& job) : size(job.size), step(job.step) {
+    const int64_t grid = lesser<int64_t>(step & -step, kStep);
+    reach = ((size - 1) / grid * grid + kStep - grid) / step + 1;
+    whole_steps = kStep / step;
+    rest = kStep % step;
+    period_windows = kStep / grid;
+    period = period_windows * step;
+  }
+
+  Cursor at(int64_t position) const {
+    const int64_t past = position - size;
+    const int64_t window = past >= 0 ? past / step + 1 : -((-past - 1) / step);
+    return {window, position - window * step};
+  }
+
+  MS_OPS_INLINE Cursor after(Cursor cursor) const {
+    const bool ended = cursor.offset + rest >= size;
+    return {cursor.window + whole_steps + ended, cursor.offset + rest - (-int64_t{ended} & step)};
+  }
+
+  int64_t size, step;
+  int64_t reach;                   // the most windows that overlap a vector
+  int64_t whole_steps, rest;       // in a vector
+  int64_t period, period_windows;  // after these, the windows meet the vectors as before
+};
+
+// Each vector of the result is summed in a register. It takes a fixed number of windows, which
+// keeps the branches predictable, and zeroes the lanes outside each by a mask. A sum that starts
+// at +0 is never -0, so adding +0 leaves its bits alone.
+template <class T> class ShortFold {
+ public:
+  static bool suits(const WindowJob& job) {
+    return job.step <= kLongest && job.size <= lesser<int64_t>(kLongest, 16 * job.step + 2 * kStep);
+  }
+
+  explicit ShortFold(const WindowJob& job) : job_(job), pattern_(job), start_(pattern_.at(0)) {
+    consumed_ = (kStep * sizeof(T) * job.size + job.step - 1) / job.step;
+    const int64_t block = kTwins * pattern_.period;
+    piece_ = block * sizeof(T) > kTileBytes ? kPiece : greater(block, kPiece / block * block);
+    for (int64_t at = -job.step - kStep; at < job.size + kStep; ++at) {
+      masks_[kOrigin + at] = at >= 0 && at < job.size ? -1 : 0;
+    }
+  }
+
+  template <class Room>
+  MS_OPS_INLINE void operator()(const Row<T>& row, int64_t begin, int64_t count, Room room) const {
+    const Cursor cursor = begin ? pattern_.at(begin) : start_;
+    const int64_t first = greater<int64_t>(cursor.window, 0);
+    const int64_t last =
+        lesser(job_.windows, WindowRange(job_, 0, begin + count).last + pattern_.reach);
+    if (!row.has_margin(row.base + first * row.pitch - job_.step,
+                        row.base + (last - 1) * row.pitch + job_.size)) {
+      return fold_long(job_, row, begin, count, room);
+    }
+    if (pattern_.reach == 1) return run<1>(row, cursor, count, room);
+    if (pattern_.reach == 2) return run<2>(row, cursor, count, room);
+    run<0>(row, cursor, count, room);
+  }
+
+ private:
+  using Lanes = typename Row<T>::Lanes;
+  using Mask = Vec<Id<Sum<T>>>;
+  static constexpr int kStep = Row<T>::kStep, kLongest = 128, kOrigin = kLongest + kStep;
+  // Vectors that lie a period apart meet their windows alike. Summing a few such twins together
+  // shares the masks and the bookkeeping, and hides the wait for each addition.
+  static constexpr int kTwins = 4;
+
+  // Inlined, its loops would compete with the caller's for registers.
+  template <int kReach, class Room>
+  __attribute__((noinline)) void run(const Row<T> row, Cursor cursor, int64_t count,
+                                     Room room) const {
+    const Pattern<kStep> pattern = pattern_;
+    const int64_t reach = kReach ? kReach : pattern.reach, period = pattern.period;
+    const int64_t windows = job_.windows, block_windows = kTwins * pattern.period_windows;
+    const int64_t last_block = windows - reach - block_windows + pattern.whole_steps;
+    const int64_t apart = pattern.period_windows * row.pitch, consumed = consumed_;
+    int64_t fetched =
+        (row.base + (cursor.window + reach + block_windows) * row.pitch + row.lead) * sizeof(T);
+
+    // Sums windows [first, last) after the cursor's into `twins` vectors, and moves on by one.
+    const auto sum = [&](auto twins, T* to, int64_t first, int64_t last) MS_OPS_INLINED {
+      constexpr int kCount = decltype(twins)::value;
+      // The windows are read in slices, which the hardware would not see as one stream.
+      prefetch_range(row.items, fetched + kReadAhead, kCount * consumed);
+      fetched += kCount * consumed;
+      int64_t offset = cursor.offset - first * pattern.step;
+      int64_t from = row.base + (cursor.window + first) * row.pitch + offset;
+      Lanes sums[kCount] = {};
+      for (; first < last; ++first, from += row.pitch - pattern.step, offset -= pattern.step) {
+        const Mask inside = load_lanes(masks_ + (kOrigin + offset));
+        unrolled<kCount>([&](auto twin) MS_OPS_INLINED {
+          sums[twin] += (Lanes)((Mask)widen<kStep>(row.items + (from + twin * apart)) & inside);
+        });
+      }
+      unrolled<kCount>([&](auto twin)
+                           MS_OPS_INLINED { narrow<kStep>(to + twin * period, sums[twin]); });
+      cursor = pattern.after(cursor);
+    };
+
+    for (int64_t at = 0; at < count; at += piece_) {
+      const int64_t items = lesser(piece_, count - at);
+      T* to = room(at, items);
+      for (T* const end = to + items; to < end;) {
+        if (end - to >= kTwins * period && cursor.window >= 0 && cursor.window <= last_block) {
+          for (T* const stop = to + period; to < stop; to += kStep) {
+            sum(Number<kTwins>{}, to, 0, reach);
+          }
+          to += (kTwins - 1) * period;
+          cursor.window += block_windows - pattern.period_windows;
+        } else {
+          sum(Number<1>{}, to, greater<int64_t>(-cursor.window, 0),
+              lesser(reach, windows - cursor.window));
+          to += kStep;
+        }
+      }
+    }
+  }
+
+  const WindowJob& job_;
+  const Pattern<kStep> pattern_;
+  const Cursor start_;
+  int64_t consumed_;  // the bytes of windows for each vector
+  int64_t piece_;     // whole blocks of twins, if they fit
+  Id<Sum<T>> masks_[2 * kOrigin];
+};
+
+}  // namespace
+}  // namespace ms_ops

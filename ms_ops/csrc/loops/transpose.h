@@ -1,0 +1,100 @@
+// Transposes small matrices of items, of any one size.
+#pragma once
+
+#include "simd.h"
+
+namespace ms_ops {
+namespace {
+
+// Shuffles are cheapest within each group of 16 bytes.
+template <class T> constexpr int kGroup = 16 / sizeof(T);
+
+// Within each group of kN lanes, alternates the lanes of the lower (0) or upper (1) halves of a and
+// b.
+template <int kN, int kHalf, class V, int... kLane>
+MS_OPS_INLINE V zip(V a, V b, std::integer_sequence<int, kLane...>) {
+  return shuffle<(kLane / kN * kN + kHalf * kN / 2 + kLane % kN / 2 + kLane % 2 * kWidth<V>)...>(a,
+                                                                                                 b);
+}
+
+// Afterwards, the same group of each vector in turn holds that group's columns, one after another.
+template <int kN, int kRows, class V> MS_OPS_INLINE void interleave(V (&rows)[kRows]) {
+  constexpr std::make_integer_sequence<int, kWidth<V>> kAll;
+  unrolled<__builtin_ctz(kRows)>([&](auto) MS_OPS_INLINED {
+    V zipped[kRows];
+    unrolled<kRows / 2>([&](auto k) MS_OPS_INLINED {
+      zipped[2 * k] = zip<kN, 0>(rows[k], rows[k + kRows / 2], kAll);
+      zipped[2 * k + 1] = zip<kN, 1>(rows[k], rows[k + kRows / 2], kAll);
+    });
+    unrolled<kRows>([&](auto k) MS_OPS_INLINED { rows[k] = zipped[k]; });
+  });
+}
+
+// Stores piece kNumber, of kBytes, of a vector.
+template <int kBytes, int kNumber, class V> MS_OPS_INLINE void store_piece(void* to, V value) {
+  if constexpr (kBytes == 16) {
+    const auto halves = (Vec<double, sizeof value / 8>)value;
+    store(to, Vec<double, 2>{halves[2 * kNumber], halves[2 * kNumber + 1]});
+  } else {
+    using Piece = std::conditional_t<kBytes == 8, double,
+                                     std::conditional_t<kBytes == 4, float, std::uint16_t>>;
+    store(to, ((Vec<Piece, sizeof value / kBytes>)value)[kNumber]);
+  }
+}
+
+// `count` matrices, `stride` items apart, each of `rows` rows that are `pitch` items apart.
+struct Matrices {
+  int64_t count, stride, rows, columns, pitch;
+};
+
+template <int kRows, int kColumns, bool kRagged, class T>
+void transpose_in_blocks(T* to, const T* from, const Matrices shape) {
+  constexpr int kN = kGroup<T>;
+  using Block = Vec<T, (kColumns < kN ? kN : kColumns)>;
+  const int64_t rows = shape.rows, columns = shape.columns;
+  int64_t offsets[kRows];
+  for (int k = 0; k < kRows; ++k) offsets[k] = lesser<int64_t>(k, rows - 1) * shape.pitch;
+  const auto move_block = [&](int64_t row, int64_t column) MS_OPS_INLINED {
+    Block block[kRows];
+    const T* source = from + row * shape.pitch + column;
+    unrolled<kRows>([&](auto k) MS_OPS_INLINED { block[k] = load<Block>(source + offsets[k]); });
+    interleave<kN>(block);
+    T* target = to + column * rows + row;
+    unrolled<kColumns>([&](auto k) MS_OPS_INLINED {
+      constexpr int kAt = decltype(k)::value, kPieces = kN / kRows;
+      if (kRagged && kAt > 0 && column + kAt >= columns) return;
+      store_piece<kRows * sizeof(T), kAt / kN * kPieces + kAt % kPieces>(target + kAt * rows,
+                                                                         block[kAt % kN / kPieces]);
+    });
+  };
+  // The last block each way steps back over its neighbour rather than past the edge.
+  const int64_t last_row = greater<int64_t>(0, rows - kRows);
+  for (int64_t matrix = 0; matrix < shape.count; ++matrix) {
+    for (int64_t next = 0; next < columns; next += kColumns) {
+      const int64_t column = kRagged ? next : lesser(next, columns - kColumns);
+      for (int64_t row = 0; row < last_row; row += kRows) move_block(row, column);
+      move_block(last_row, column);
+    }
+    from += shape.stride;
+    to += rows * columns;
+  }
+}
+
+template <int kRows, class T>
+MS_OPS_INLINE void transpose_by_rows(T* to, const T* from, const Matrices& shape) {
+  constexpr int kFitting = kRows < kGroup<T> ? kRows : kGroup<T>;
+  // The stores are the limit, so wider vectors would gain nothing.
+  constexpr int kWide = kLanes<float> < 8 ? 4 : sizeof(T) == 8 ? 4 : 8;
+  shape.columns >= kWide ? transpose_in_blocks<kFitting, kWide, false>(to, from, shape)
+                         : transpose_in_blocks<kFitting, 4, true>(to, from, shape);
+}
+
+// Writes the transposes end to end. It may read a line past `from`, and write one past `to`.
+template <class T> MS_OPS_INLINE void transpose(T* to, const T* from, const Matrices& shape) {
+  if (shape.rows <= 2) return transpose_by_rows<2>(to, from, shape);
+  if (shape.rows <= 4) return transpose_by_rows<4>(to, from, shape);
+  transpose_by_rows<8>(to, from, shape);
+}
+
+}  // namespace
+}  // namespace ms_ops
