@@ -97,6 +97,9 @@ def test_half_gradients_are_the_float32_ones_rounded(case, backend, mode, dtype)
     arrays = case.inputs()
     wide = tensors([*arrays, np.sign(case.reference(*arrays))])
     narrow = [x.astype(dtype) if x.dtype == ms.float32 else x for x in wide]
+    if case.op == "unfold_grad":
+        # Only its shape is used, and MindSpore 2.7 cannot make the bfloat16 zeros of its gradient.
+        narrow[1] = wide[1]
     gradients = Gradients(case.cell(backend=backend), sens=True)
     exact, rounded = gradients(*wide), gradients(*narrow)
     for position in case.differentiable:

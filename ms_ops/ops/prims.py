@@ -30,8 +30,8 @@ segment_sum = ops.UnsortedSegmentSum()
 shape_of = ops.Shape()
 stack_last = ops.Stack(-1)
 transpose = ops.Transpose()
-zeros = ops.Zeros()
 
+_zeros = ops.Zeros()
 _range = ops.Range(maxlen=2**36)
 vector = ops.auto_generate.TupleToTensor()
 
@@ -41,14 +41,25 @@ def arange(start: Any, stop: Any, step: Any) -> Tensor:
     return _range(start, stop, step)
 
 
-def zeros_like(x: Tensor) -> Tensor:
-    """Unlike ZerosLike, this has a kernel for every dtype."""
-    return zeros(shape_of(x), x.dtype)
-
-
 def movable(dtype: Any) -> Any:
     """A dtype that holds ``dtype`` exactly, and that the CPU can gather, select and reshape."""
     return ms.float32 if dtype == ms.bfloat16 else dtype
+
+
+_movable_when_traced = ops.constexpr(movable)
+
+
+def _zeros_by_cast(shape: Any, dtype: Any) -> Tensor:
+    return cast(_zeros(shape, _movable_when_traced(dtype)), dtype)
+
+
+# There, Zeros has no eager bfloat16 kernel.
+zeros = _zeros_by_cast if ms.__version__.startswith("2.7.") else _zeros
+
+
+def zeros_like(x: Tensor) -> Tensor:
+    """Unlike ZerosLike, this has a kernel for every dtype."""
+    return zeros(shape_of(x), x.dtype)
 
 
 def converter(source: Any, target: Any) -> Function:

@@ -1,0 +1,76 @@
+"""Models exported on `native` keep loading, and keep their answers.
+
+Each file in stored/ holds a MindIR, its inputs and its outputs, and is never replaced.
+`python -m tests.test_stored` writes those of new operators. Run it on the oldest MindSpore.
+"""
+
+import tempfile
+from pathlib import Path
+
+import mindspore as ms
+import numpy as np
+import pytest
+from mindspore.train.mind_ir_pb2 import ModelProto
+
+from ms_ops.backends import native
+
+from .cases import ONE_EACH
+from .derivatives import Quartic, assert_gradients
+from .helpers import Call, Gradients, as_tuple, assert_same, finish, fixed_arity, tensors
+
+FOLDER = Path(__file__).parent / "stored"
+# Stands for the absolute path by which a model names the library.
+LIBRARY = "LIBRARY"
+
+
+def with_library(mindir, old, new):
+    model = ModelProto.FromString(mindir)
+    for primitive in model.primitives:
+        for attribute in primitive.attribute:
+            if old.encode() in attribute.s:
+                attribute.s = attribute.s.replace(old.encode(), new.encode())
+    return model.SerializeToString()
+
+
+def numbered(stored, prefix):
+    return [stored[name] for name in sorted(stored) if name.startswith(prefix)]
+
+
+@pytest.mark.parametrize("op", sorted({case.op for case in ONE_EACH}))
+def test_stored_model(op, graph_mode):
+    with np.load(FOLDER / f"{op}.npz") as stored:
+        mindir = stored["mindir"].tobytes()
+        inputs, outputs = numbered(stored, "input"), numbered(stored, "output")
+    assert f"{LIBRARY}:MsOps".encode() in mindir
+    Path("model.mindir").write_bytes(with_library(mindir, LIBRARY, native.library_path()))
+    assert_same(ms.nn.GraphCell(ms.load("model.mindir"))(*tensors(inputs)), outputs, 1e-6)
+
+
+def store(case, path):
+    """The model gives the operator's result, and then the gradients of a loss over it."""
+    inputs, cell = case.inputs(), case.cell(backend="native")
+    gradients = Gradients(Quartic(cell))
+
+    def with_gradients(*operands):
+        return (cell(*operands),) + gradients(*operands)
+
+    model = fixed_arity(Call(with_gradients) if case.differentiable else cell, len(inputs))
+    outputs, expected = finish(model(*tensors(inputs))), as_tuple(case.reference(*inputs))
+    assert_same(tensors(outputs[: len(expected)]), expected)
+    assert_gradients(case, inputs, outputs[1:])
+    with tempfile.TemporaryDirectory() as folder:
+        ms.export(model, *tensors(inputs), file_name=f"{folder}/model", file_format="MINDIR")
+        mindir = Path(folder, "model.mindir").read_bytes()
+    np.savez_compressed(
+        path,
+        mindir=np.frombuffer(with_library(mindir, native.library_path(), LIBRARY), np.uint8),
+        **{f"input{number}": array for number, array in enumerate(inputs)},
+        **{f"output{number}": array for number, array in enumerate(outputs)},
+    )
+
+
+if __name__ == "__main__":
+    ms.set_context(mode=ms.GRAPH_MODE)
+    for case in ONE_EACH:
+        if not (FOLDER / f"{case.op}.npz").exists():
+            store(case, FOLDER / f"{case.op}.npz")
