@@ -10,6 +10,7 @@
 #include <memory>
 
 #include "abi.h"
+#include "scratch.h"
 #include "threads.h"
 
 namespace ms_ops {
@@ -49,7 +50,7 @@ template <class T> class CloudIndex {
 
   void lay_out_in_order(const T* xyz, int64_t count) {
     cloud_.ordered_count = ceil_div(count, kBranch);
-    ordered_.reset(new Leaf<T>[cloud_.ordered_count]);
+    ordered_ = allocate<Leaf<T>>(cloud_.ordered_count);
     cloud_.ordered = ordered_.get();
     for (int64_t slot = 0; slot < cloud_.ordered_count * kBranch; ++slot) {
       place(ordered_.get(), slot, slot < count ? point_at(xyz, slot) : kPadding);
@@ -57,14 +58,14 @@ template <class T> class CloudIndex {
   }
 
   void build_tree(const T* xyz, int64_t count) {
-    const std::unique_ptr<Point[]> points(new Point[2 * count]);
+    const auto points = allocate<Point>(2 * count);
     int64_t finite = 0;
     for (int64_t id = 0; id < count; ++id) {
       points[finite] = point_at(xyz, id);
       finite += points[finite].id != kNoPoint;
     }
     cloud_.leaf_count = std::max<int64_t>(1, ceil_div(finite, kBranch));
-    leaves_.reset(new Leaf<T>[cloud_.leaf_count]);
+    leaves_ = allocate<Leaf<T>>(cloud_.leaf_count);
     cloud_.leaves = leaves_.get();
     int64_t children = cloud_.leaf_count;
     do {

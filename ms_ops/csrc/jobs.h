@@ -90,6 +90,7 @@ template <class T> struct Cloud {
 template <class T> struct SearchJob {
   Cloud<T> cloud;
   const T* queries;
+  const std::int32_t* order;  // in which to take the queries; null for their own
   int64_t slots, scratch_items;
   std::int32_t* indices;
   T* distances;          // nearest neighbours only

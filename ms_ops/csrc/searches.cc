@@ -1,6 +1,7 @@
 // Entry points of the point searches: checks, and the choice between brute force and a tree.
 #include "cloud_index.h"
 #include "machine.h"
+#include "query_order.h"
 
 namespace ms_ops {
 namespace {
@@ -11,6 +12,8 @@ constexpr int kXyz = 0, kLengths = 1, kSlots = 2, kStart = 3, kQueries = 3, kLim
 
 // A tree costs about as much as this many passes over a cloud, and never pays on a small one.
 constexpr int64_t kTreePasses = 192, kTreePoints = 400;
+// From this size, a tree no longer fits in a core's own cache.
+constexpr int64_t kUncachedPoints = 32768;
 // About the number of distances that pay for waking a thread.
 constexpr int64_t kTaskPairs = 200000;
 
@@ -101,6 +104,11 @@ void search(const Call& call, const Tensor& indices, bool keeps_order, const Pre
     SearchJob<T> job{};
     job.cloud = index.cloud();
     job.queries = queries + cloud * count * 3;
+    std::vector<std::int32_t> order;
+    if (tree && length >= kUncachedPoints && count < kNoPoint) {
+      order = spatial_order(job.cloud, job.queries, count);
+      job.order = order.data();
+    }
     job.slots = slots;
     job.indices = static_cast<std::int32_t*>(indices.data) + cloud * count * slots;
     job.scratch_items = prepare(job, cloud * count, length);
@@ -179,7 +187,7 @@ struct Sample {
                              static_cast<std::int32_t*>(indices.data) + cloud * samples};
       int64_t blocks = job.cloud.ordered_count + job.cloud.leaf_count;
       for (int level = 0; level < job.cloud.depth; ++level) blocks += job.cloud.level_counts[level];
-      const std::unique_ptr<Farthest<T>[]> scratch(new Farthest<T>[blocks]);
+      const auto scratch = allocate<Farthest<T>>(blocks);
       search_loops(T{}).sample(job, scratch.get());
     });
   }

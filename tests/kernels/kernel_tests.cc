@@ -47,6 +47,17 @@ void verify_window_geometries() {
   }
 }
 
+// Large enough for a tree of four levels, and for queries to be taken in spatial order.
+void verify_large_clouds() {
+  std::mt19937_64 generator(0);
+  Trials source([&](int64_t bound) { return int64_t(generator() % bound); }, 1);
+  for (const auto& [kind, style] : {std::pair{0, 0}, {1, 5}, {2, 3}}) {
+    const Trial trial = source.search(kind, style, 1, 100000, 192);
+    const auto answers = trial.answers(trial.operands);
+    for (const char* set : kInstructionSets) verify(trial, answers, set, 2);
+  }
+}
+
 }  // namespace
 
 int main(int count, char** arguments) {
@@ -68,6 +79,7 @@ int main(int count, char** arguments) {
   }
   expect(refused > trials, "hostile calls were not refused");
   verify_window_geometries();
+  verify_large_clouds();
   verify_streaming();
   std::printf("kernels: %d passed, 0 failed\n", trials);
 }

@@ -67,6 +67,29 @@ class Trials {
             }};
   }
 
+  // The kinds are sampling, neighbours and balls; for the styles, see `cloud`.
+  Trial search(int64_t kind, int64_t style, int64_t batch, int64_t points, int64_t count) {
+    const int64_t slots = kind == 0 ? count : extent(choose_(4) ? 12 : 90);
+    const std::string dtype = pick({"float32", "float64"});
+    const Array lengths =
+        choose_(2) ? Array("int8", {0, 0}) : integers({batch}, points - points / 3, points / 3 + 1);
+    Entry* const entries[] = {MsOpsFarthestPointSample, MsOpsKnnPoint, MsOpsQueryBallPoint};
+    Trial trial{entries[kind],
+                {cloud(dtype, batch, points, style), lengths, packed({slots})},
+                [=](const auto& in) {
+                  return kind == 0 ? sampled(in, slots) : neighbours(in, slots, kind == 2);
+                }};
+    auto& operands = trial.operands;
+    operands.push_back(kind == 0 ? integers({batch}, 0, points - points / 3)
+                                 : cloud(dtype, batch, count, choose_(2) ? style : 0));
+    if (kind == 1) operands.emplace_back(dtype, Shape{batch, count, slots});
+    if (kind == 2)
+      operands.emplace_back(dtype, Shape{1}).set(0, std::ldexp(1.0, 2 - int(choose_(12))));
+    operands.emplace_back("int32", kind == 0 ? Shape{batch, slots} : Shape{batch, count, slots});
+    if (kind == 2) operands.emplace_back("int32", Shape{batch, count});
+    return trial;
+  }
+
   // Breaks a shape, a dtype, an index or the number of operands.
   void spoil(Trial& trial) {
     static const int64_t kOdd[] = {0,
@@ -247,25 +270,7 @@ class Trials {
                   points = large ? 400 + choose_(250 * scale_) : extent(60);
     const int64_t count = large ? 192 + choose_(20) : extent(20), kind = choose_(3),
                   style = choose_(7);
-    const int64_t slots = kind == 0 ? count : extent(choose_(4) ? 12 : 90);
-    const std::string dtype = pick({"float32", "float64"});
-    const Array lengths =
-        choose_(2) ? Array("int8", {0, 0}) : integers({batch}, points - points / 3, points / 3 + 1);
-    Entry* const entries[] = {MsOpsFarthestPointSample, MsOpsKnnPoint, MsOpsQueryBallPoint};
-    Trial trial{entries[kind],
-                {cloud(dtype, batch, points, style), lengths, packed({slots})},
-                [=](const auto& in) {
-                  return kind == 0 ? sampled(in, slots) : neighbours(in, slots, kind == 2);
-                }};
-    auto& operands = trial.operands;
-    operands.push_back(kind == 0 ? integers({batch}, 0, points - points / 3)
-                                 : cloud(dtype, batch, count, choose_(2) ? style : 0));
-    if (kind == 1) operands.emplace_back(dtype, Shape{batch, count, slots});
-    if (kind == 2)
-      operands.emplace_back(dtype, Shape{1}).set(0, std::ldexp(1.0, 2 - int(choose_(12))));
-    operands.emplace_back("int32", kind == 0 ? Shape{batch, slots} : Shape{batch, count, slots});
-    if (kind == 2) operands.emplace_back("int32", Shape{batch, count});
-    return trial;
+    return search(kind, style, batch, points, count);
   }
 
   // (squared distance, index) of the usable points of a cloud; none if `from` is not finite.
@@ -315,7 +320,8 @@ class Trials {
                                    [&](auto f) { return !(f.first < in[4][0]); }),
                     found.end());
       if (ball) second.push_back(std::min<int64_t>(found.size(), slots));
-      if (!ball) std::sort(found.begin(), found.end());
+      const auto kept = found.begin() + std::min<int64_t>(found.size(), slots);
+      if (!ball) std::partial_sort(found.begin(), kept, found.end());
       const std::pair<double, int64_t> spare{INFINITY,
                                              ball && !found.empty() ? found[0].second : 0};
       found.resize(slots, spare);

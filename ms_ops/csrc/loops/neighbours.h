@@ -108,10 +108,22 @@ template <class T> struct NearestSearch {
   }
 };
 
+// Also fetches what a later turn will read and write, as that lies anywhere.
+template <class T>
+MS_OPS_INLINE int64_t query_at(const SearchJob<T>& job, int64_t turn, int64_t end) {
+  if (!job.order) return turn;
+  const int64_t later = job.order[lesser(turn + 4, end - 1)];
+  prefetch(job.queries + 3 * later, 0);
+  prefetch(job.indices + later * job.slots, 0);
+  if (job.distances) prefetch(job.distances + later * job.slots, 0);
+  return job.order[turn];
+}
+
 template <class T>
 void find_nearest(const SearchJob<T>& job, int64_t begin, int64_t end, Neighbour<T>* slots) {
   const Cloud<T>& cloud = job.cloud;
-  for (int64_t query = begin; query < end; ++query) {
+  for (int64_t turn = begin; turn < end; ++turn) {
+    const int64_t query = query_at(job, turn, end);
     const T* at = job.queries + 3 * query;
     Shortlist<T> best(slots, job.scratch_items);
     if (Probe<T>::is_finite(at)) {
@@ -201,7 +213,8 @@ template <class T> struct BallSearch {
 
 template <class T>
 void find_in_ball(const SearchJob<T>& job, int64_t begin, int64_t end, std::int32_t* hits) {
-  for (int64_t query = begin; query < end; ++query) {
+  for (int64_t turn = begin; turn < end; ++turn) {
+    const int64_t query = query_at(job, turn, end);
     const T* at = job.queries + 3 * query;
     std::int32_t* to = job.indices + query * job.slots;
     BallSearch<T> search{job, Probe<T>(at), hits, 0};

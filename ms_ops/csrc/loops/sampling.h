@@ -31,7 +31,8 @@ template <class T> struct Leaders {
 
 template <class T> class Sampler {
  public:
-  Sampler(const Cloud<T>& cloud, Farthest<T>* scratch) : cloud_(cloud), points_(scratch) {
+  Sampler(const Cloud<T>& cloud, const T* coordinates, Farthest<T>* scratch)
+      : cloud_(cloud), coordinates_(coordinates), points_(scratch) {
     const Leaf<T>* leaves = cloud.depth ? cloud.leaves : cloud.ordered;
     const int64_t count = cloud.depth ? cloud.leaf_count : cloud.ordered_count;
     for (int64_t leaf = 0; leaf < count; ++leaf) begin(*scratch++, leaves[leaf].id);
@@ -83,6 +84,13 @@ template <class T> class Sampler {
     unsigned open = lanes_where<T>([&](int lane) {
       return load_lanes(boxes.of + lane) < load_lanes(summary.distance + lane);
     });
+    // In a large cloud each child is a cache miss; this way the misses overlap.
+    for (unsigned rest = cloud_.depth > 3 ? open : 0; rest;) {
+      const int64_t child = number * kBranch + pop_lane(rest);
+      level == 0 ? prefetch_range(cloud_.leaves + child, 0, sizeof Leaf<T>::position)
+                 : prefetch_range(cloud_.levels[level - 1] + child, 0, 2 * sizeof Node<T>::low);
+      prefetch_range((level == 0 ? points_ : levels_[level - 1]) + child, 0, sizeof(Farthest<T>));
+    }
     while (open) {
       const int lane = pop_lane(open);
       const int64_t child = number * kBranch + lane;
@@ -91,6 +99,8 @@ template <class T> class Sampler {
       Leaders<T> leaders;
       leaders.consider(level == 0 ? points_[child] : levels_[level - 1][child]);
       leaders.settle();
+      // The leader of a large part of the cloud will soon be a sample.
+      if (level >= 2) prefetch(coordinates_, int64_t{leaders.ids[0]} * 3 * sizeof(T));
       // Whole vectors, since the parent loads them next and a one-lane store would stall that.
       const int first = lane - lane % kLanes<T>;
       const auto chosen = lane_numbers<Id<T>>() == Id<T>(lane - first);
@@ -101,12 +111,13 @@ template <class T> class Sampler {
   }
 
   const Cloud<T>& cloud_;
+  const T* coordinates_;
   Farthest<T>* points_;
   Farthest<T>* levels_[kMaxDepth];
 };
 
 template <class T> void sample_farthest(const SampleJob<T>& job, Farthest<T>* scratch) {
-  Sampler<T> sampler(job.cloud, scratch);
+  Sampler<T> sampler(job.cloud, job.points, scratch);
   job.indices[0] = static_cast<std::int32_t>(job.start);
   int64_t taken = 1;
   for (; taken < job.samples; ++taken) {
