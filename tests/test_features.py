@@ -47,6 +47,28 @@ def test_dynamic_shapes(case, backend, graph_mode):
     assert len(backward.compile_cache) == bool(case.differentiable)
 
 
+def emptied(case):
+    """The case's inputs with no batch, and then with no queries or samples where it has some."""
+    arrays = case.inputs()
+    no_batch = [array[:0] if array.shape[:1] == arrays[0].shape[:1] else array for array in arrays]
+    lists = {"three_nn": [0], "three_interpolate": [1, 2], "three_interpolate_grad": [1, 2, 3]}
+    if case.op.endswith("_point"):
+        lists[case.op] = [1]
+    no_rows = [x[:, :0] if n in lists.get(case.op, ()) else x for n, x in enumerate(arrays)]
+    return [no_batch, no_rows] if case.op in lists else [no_batch]
+
+
+# The first axis of the cases left out is the one that the windows slide along.
+@over([case for case in CASES if not case.name.endswith("gaps")])
+def test_dynamic_axes_may_be_empty(case, backend, graph_mode):
+    forward = dynamic(case.cell(backend=backend), case)
+    backward = dynamic(Gradients(Quartic(case.cell(backend=backend))), case)
+    for arrays in emptied(case):
+        assert_same(forward(*tensors(arrays)), case.reference(*arrays))
+        for position in case.differentiable:
+            assert_same(backward(*tensors(arrays))[position], np.zeros_like(arrays[position]))
+
+
 @over(DIFFERENTIABLE)
 def test_dynamic_second_derivatives(case, backend, graph_mode):
     position = case.differentiable[0]

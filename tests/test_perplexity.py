@@ -81,6 +81,22 @@ def test_dynamic_shapes_and_no_python(graph_mode):
         )
 
 
+def test_dynamic_gradient(graph_mode):
+    def gradient(logits, labels):
+        return ms.grad(summed)(logits, labels)
+
+    def summed(logits, labels):
+        return ms_ops.token_nll(logits, labels, shift=True)[0]
+
+    cell = fixed_arity(gradient, 2)
+    cell.set_inputs(
+        Tensor(shape=[None, None, 11], dtype=ms.float32), Tensor(shape=[None, None], dtype=ms.int32)
+    )
+    for part in (np.s_[:, :], np.s_[:2, :3]):
+        slope = expected(LOGITS[part], LABELS[part], shift=True)[2]
+        assert_same(cell(*tensors([LOGITS[part], LABELS[part]])), slope.astype(np.float32), 1e-5)
+
+
 @pytest.mark.parametrize("label", [11, -1])
 def test_label_outside_the_vocabulary(mode, label):
     words = (

@@ -10,7 +10,7 @@ from ms_ops.diagnose.graph import compiled_nodes
 from ms_ops.ops import searches_primitives
 
 from . import reference
-from .helpers import Gradients, assert_same, tensors
+from .helpers import Call, Gradients, assert_same, fixed_arity, tensors
 
 
 def cloud(style, count, dtype=np.float32, seed=0):
@@ -128,6 +128,30 @@ def test_half_features_with_float32_weights(backend, mode):
     for_points, _, for_weight = Gradients(cell)(*inputs)
     assert_same(for_points, np.array([[[3000], [0]]], np.float16))
     assert_same(for_weight, np.full(idx.shape, 1024, np.float32))
+
+
+def test_dynamic_gradient_through_searches(backend, graph_mode):
+    def layer(xyz):
+        picked = ms_ops.farthest_point_sample(4, xyz, backend=backend)
+        centres = ms_ops.gather_point(xyz, picked, backend=backend)
+        members, _ = ms_ops.query_ball_point(1.0, 3, xyz, centres, backend=backend)
+        distances, corners = ms_ops.three_nn(xyz, centres, backend=backend)
+        spread = ms_ops.three_interpolate(centres, corners, distances, backend=backend)
+        return ms_ops.group_point(spread, members, backend=backend)
+
+    cell = fixed_arity(Gradients(Call(layer)), 1)
+    cell.set_inputs(Tensor(shape=[None, None, 3], dtype=ms.float32))
+    for batch, count in ((2, 20), (3, 11), (0, 11)):
+        xyz = np.random.default_rng(0).standard_normal((batch, count, 3), np.float32)
+        picked = reference.farthest_point_sample(4, xyz)
+        centres = reference.gather(xyz, picked)
+        members, _ = reference.query_ball_point(1.0, 3, xyz, centres)
+        distances, corners = reference.three_nn(xyz, centres)
+        expected = np.zeros_like(xyz)
+        for b, group, member, corner in np.ndindex(batch, 4, 3, 3):
+            point = members[b, group, member]
+            expected[b, picked[b, corners[b, point, corner]]] += distances[b, point, corner]
+        assert_same(cell(Tensor(xyz)), expected, 1e-5)
 
 
 def test_primitives_graph_does_not_grow(graph_mode):

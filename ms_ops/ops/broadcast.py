@@ -48,9 +48,10 @@ def _plan_sum(x: Spec, like: Spec, wish: Request) -> Function:
             sum_unknown = _then_sum_if_single(sum_unknown, axis, axis - lead)
     dtype, wide = x.dtype, sum_dtype(x.dtype)
     reduce = ops.ReduceSum(keep_dims=True, skip_mode=True)
+    guard = prims.sum_guard(UNKNOWN in x.shape)
 
     def forward(x: Tensor, like: Tensor) -> Tensor:
-        total = sum_unknown(reduce(prims.cast(x, wide), single), like)
+        total = guard(sum_unknown(reduce(prims.cast(x, wide), single), like), x)
         return prims.cast(prims.reshape(total, prims.shape_of(like)), dtype)
 
     def rule(x: Tensor, like: Tensor, out: Tensor, dout: Tensor) -> tuple[Tensor, Tensor]:

@@ -34,6 +34,17 @@ def _add(points: Tensor, idx: Tensor, rows: Tensor) -> Tensor:
     return prims.reshape(sums, (batch, count, channels))
 
 
+def _add_perhaps_none(points: Tensor, idx: Tensor, rows: Tensor) -> Tensor:
+    """UnsortedSegmentSum refuses empty rows, so this gives it one more, and a place for that."""
+    batch, count, channels = prims.shape_of(points)
+    total = batch * count
+    spare = prims.zeros((1, channels), rows.dtype)
+    flat = prims.concat((prims.reshape(rows, (-1, channels)), spare))
+    numbers = prims.concat((_row_numbers(points, idx), prims.vector((total,), ms.int64)))
+    sums = prims.segment_sum(flat, numbers, prims.scalar(total + 1, ms.int64))
+    return prims.reshape(prims.gather(sums, prims.arange(0, total, 1), 0), (batch, count, channels))
+
+
 def gather(points: Spec, idx: Spec) -> Function:
     """Returns ``(points, idx) -> rows``."""
     wide = prims.movable(points.dtype)
@@ -54,9 +65,10 @@ def _casts(dtype: Any) -> tuple[Function, Function]:
 def scatter(points: Spec, idx: Spec, rows: Spec) -> Function:
     """Returns ``(points, idx, rows) -> sums``."""
     widen, narrow = _casts(rows.dtype)
+    add = _add_perhaps_none if is_dynamic(rows.shape) else _add
 
     def run(points: Tensor, idx: Tensor, rows: Tensor) -> Tensor:
-        return narrow(_add(points, idx, widen(rows)))
+        return narrow(add(points, idx, widen(rows)))
 
     return run
 
@@ -80,6 +92,7 @@ def interpolate(points: Spec, idx: Spec, weight: Spec) -> Function:
 def spread(points: Spec, idx: Spec, weight: Spec, rows: Spec) -> Function:
     """Returns ``(points, idx, weight, rows) -> sums``."""
     widen, narrow = _casts(rows.dtype)
+    add = _add_perhaps_none if is_dynamic(rows.shape) else _add
     guard = prims.shape_guard(is_dynamic(points.shape, idx.shape, weight.shape, rows.shape))
 
     def run(points: Tensor, idx: Tensor, weight: Tensor, rows: Tensor) -> Tensor:
@@ -87,7 +100,7 @@ def spread(points: Spec, idx: Spec, weight: Spec, rows: Spec) -> Function:
         corners = (batch, prims.shape_of(idx)[1], 3)
         given = prims.shape_of(idx) + prims.shape_of(weight) + prims.shape_of(rows)
         idx = guard(idx, given, corners + corners + corners[:2] + (channels,))
-        return narrow(_add(points, idx, prims.expand(widen(rows), 2) * prims.expand(weight, 3)))
+        return narrow(add(points, idx, prims.expand(widen(rows), 2) * prims.expand(weight, 3)))
 
     return run
 

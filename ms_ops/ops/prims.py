@@ -28,6 +28,7 @@ reshape = ops.Reshape()
 scalar = ops.ScalarToTensor()
 segment_sum = ops.UnsortedSegmentSum()
 shape_of = ops.Shape()
+size_of = ops.Size()
 stack_last = ops.Stack(-1)
 transpose = ops.Transpose()
 
@@ -84,6 +85,19 @@ def is_empty(*shapes: Shape) -> bool:
     """Whether all the shapes are static and one of them has no elements."""
     static = all(UNKNOWN not in shape for shape in shapes)
     return static and any(math.prod(shape) == 0 for shape in shapes)
+
+
+def sum_guard(dynamic: bool) -> Function:
+    """Returns ``(sums, terms) -> sums``. Given no terms at run time, ReduceSum writes nothing."""
+
+    def as_they_are(sums: Tensor, terms: Tensor) -> Tensor:
+        return sums
+
+    def zero_without_terms(sums: Tensor, terms: Tensor) -> Tensor:
+        some = zeros(shape_of(sums), ms.int64) < scalar(size_of(terms), ms.int64)
+        return select(some, sums, zeros_like(sums))
+
+    return zero_without_terms if dynamic else as_they_are
 
 
 def in_range(values: Tensor, bound: Any) -> Tensor:

@@ -13,7 +13,7 @@ import numpy as np
 from mindspore import Tensor, ops
 
 from ..backends.batching import unrolled
-from ..backends.planning import Function, Spec
+from ..backends.planning import Function, Shape, Spec
 from . import prims
 from .checks import is_dynamic, sum_dtype
 
@@ -94,8 +94,9 @@ def _constants(xyz: Spec, *values: float) -> list[Tensor]:
 
 def sample(xyz: Spec, lengths: Spec | None, start: Any, npoint: int) -> Function:
     """Returns ``(xyz, lengths, start) -> idx``."""
+    no_clouds = prims.constant_zeros((0, npoint), ms.int32)
     if prims.is_empty(xyz.shape):
-        return prims.constant_zeros((0, npoint), ms.int32)
+        return no_clouds
     checked_lengths = _lengths(xyz, lengths)
     per_cloud = len(start.shape) if isinstance(start, Spec) else 0
     guard = prims.shape_guard(bool(per_cloud) and is_dynamic(xyz.shape[:1], start.shape))
@@ -130,7 +131,12 @@ def sample(xyz: Spec, lengths: Spec | None, start: Any, npoint: int) -> Function
         taken = prims.concat((prims.expand(latest, 0), taken))
         return prims.transpose(prims.gather(taken, prims.arange(0, npoint, 1), 0), (1, 0))
 
-    return run
+    def run_unless_empty(xyz: Tensor, lengths: Tensor | None, start: Tensor) -> Tensor:
+        if prims.shape_of(xyz)[0] == 0:
+            return no_clouds()
+        return run(xyz, lengths, start)
+
+    return run_unless_empty if is_dynamic(xyz.shape[:1]) else run
 
 
 def _in_chunks(search: Function, xyz: Spec, queries: Spec, slots: int) -> Function:
@@ -163,20 +169,29 @@ def _in_chunks(search: Function, xyz: Spec, queries: Spec, slots: int) -> Functi
     return run
 
 
-def _no_queries(first: Spec, second: Spec) -> Function:
-    make_first, make_second = prims.constant_zeros(*first), prims.constant_zeros(*second)
+def _unless_no_queries(search: Function, queries: Spec, *results: tuple[Shape, Any]) -> Function:
+    """Many kernels refuse empty operands. Each result is a shape for each query, and a dtype."""
+    (first_shape, first_dtype), (second_shape, second_dtype) = results
 
-    def run(xyz: Tensor, lengths: Tensor | None, queries: Tensor) -> tuple[Tensor, Tensor]:
-        return make_first(), make_second()
+    def nothing(xyz: Tensor, lengths: Tensor | None, queries: Tensor) -> tuple[Tensor, Tensor]:
+        groups = prims.shape_of(queries)[:2]
+        first = prims.zeros(groups + first_shape, first_dtype)
+        return first, prims.zeros(groups + second_shape, second_dtype)
 
-    return run
+    def decide(xyz: Tensor, lengths: Tensor | None, queries: Tensor) -> tuple[Tensor, Tensor]:
+        batch, count, _ = prims.shape_of(queries)
+        if batch * count == 0 and batch == prims.shape_of(xyz)[0]:
+            return nothing(xyz, lengths, queries)
+        return search(xyz, lengths, queries)
+
+    if is_dynamic(queries.shape):
+        return decide
+    return nothing if prims.is_empty(queries.shape) else search
 
 
 def nearest(xyz: Spec, lengths: Spec | None, queries: Spec, k: int) -> Function:
     """Returns ``(xyz, lengths, queries) -> (squared distances, idx)``."""
-    dtype, shape = sum_dtype(xyz.dtype), (*queries.shape[:2], k)
-    if prims.is_empty(queries.shape):
-        return _no_queries(Spec(shape, dtype), Spec(shape, ms.int32))
+    dtype = sum_dtype(xyz.dtype)
     checked_lengths = _lengths(xyz, lengths)
     # Distances that overflow rank just below the largest number, which ArgMin passes over.
     largest = np.finfo(np.float64 if dtype == ms.float64 else np.float32).max
@@ -214,14 +229,11 @@ def nearest(xyz: Spec, lengths: Spec | None, queries: Spec, k: int) -> Function:
         dx, dy, dz = _axes(_pick(xyz, idx, 1) - prims.expand(queries, 2))
         return prims.select(found, dx * dx + dy * dy + dz * dz, infinity), idx
 
-    return run
+    return _unless_no_queries(run, queries, ((k,), dtype), ((k,), ms.int32))
 
 
 def ball(xyz: Spec, lengths: Spec | None, queries: Spec, nsample: int, limit: Tensor) -> Function:
     """Returns ``(xyz, lengths, queries) -> (idx, count)``."""
-    if prims.is_empty(queries.shape):
-        groups = queries.shape[:2]
-        return _no_queries(Spec((*groups, nsample), ms.int32), Spec(groups, ms.int32))
     checked_lengths = _lengths(xyz, lengths)
     (nowhere,) = _constants(xyz, math.inf)
     first = Tensor([0], ms.int32)
@@ -243,4 +255,4 @@ def ball(xyz: Spec, lengths: Spec | None, queries: Spec, nsample: int, limit: Te
         count = prims.reduce_sum(prims.cast(found, ms.int32), 2)
         return prims.select(found, idx, filler), prims.cast(count, ms.int32)
 
-    return run
+    return _unless_no_queries(run, queries, ((nsample,), ms.int32), ((), ms.int32))

@@ -171,13 +171,28 @@ def _add_by_lookup(window: Window, dtype: Any) -> Function:
     return add
 
 
+def _cutter(rank: int, axis: int) -> Function:
+    """Returns ``(x, begin, end) -> x[begin:end]`` along one axis."""
+    strided_slice, strides = ops.StridedSlice(), (1,) * rank
+    before, after = (0,) * axis, (0,) * (rank - axis - 1)
+
+    def cut(x: Tensor, begin: Any, end: Any) -> Tensor:
+        shape = prims.shape_of(x)
+        # StridedSlice divides by zero if it cuts an empty tensor, so that is taken whole.
+        empty = 1 // (prims.size_of(x) + 1)
+        stops = shape[:axis] + (end + empty * (shape[axis] - end),) + shape[axis + 1 :]
+        piece = strided_slice(x, before + (begin - empty * begin,) + after, stops, strides)
+        return prims.reshape(piece, shape[:axis] + (end - begin,) + shape[axis + 1 :])
+
+    return cut
+
+
 def _add_by_blocks(window: Window, dtype: Any) -> Function:
     """Cuts signal and windows into blocks of ``step``: window w's part p adds to block w + p."""
     shape, dim, size, step = window
     rank = len(shape)
-    cut, along_blocks, along_last = ops.StridedSlice(), ops.Concat(dim), ops.Concat(rank)
-    trim = ops.Slice()
-    origin, strides = (0,) * rank, (1,) * rank
+    cut, trim = _cutter(rank + 1, rank), _cutter(rank, dim)
+    along_blocks, along_last = ops.Concat(dim), ops.Concat(rank)
     step_inside = (*range(dim + 1), rank, *range(dim + 1, rank))
 
     def filled(piece: Tensor) -> Tensor:
@@ -190,7 +205,7 @@ def _add_by_blocks(window: Window, dtype: Any) -> Function:
 
         def parts(grad_out: Tensor, blocks: Any) -> Any:
             given = prims.shape_of(grad_out)
-            piece = fill(cut(grad_out, origin + (begin,), given[:-1] + (end,), strides + (1,)))
+            piece = fill(cut(grad_out, begin, end))
             outer, block = given[:dim], given[dim + 1 : -1] + (step,)
             before = prims.zeros(outer + (part,) + block, dtype)
             after = prims.zeros(outer + (blocks - given[dim] - part,) + block, dtype)
@@ -206,10 +221,11 @@ def _add_by_blocks(window: Window, dtype: Any) -> Function:
     add_all = ops.AddN()
 
     def add(grad_out: Tensor, signal: Shape) -> Tensor:
-        blocks = (signal[dim] + step - 1) // step
+        # There is always something to trim: StridedSlice is slow if there is not.
+        blocks = signal[dim] // step + 1
         total = prims.transpose(add_all(parts(grad_out, blocks)), step_inside)
         padded = prims.reshape(total, signal[:dim] + (blocks * step,) + signal[dim + 1 :])
-        return trim(padded, origin, signal)
+        return trim(padded, 0, signal[dim])
 
     return add
 
