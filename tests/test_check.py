@@ -1,5 +1,6 @@
 """ms_ops.check finds what is wrong, blames the right line, and leaves right functions alone."""
 
+import functools
 import inspect
 import linecache
 import math
@@ -11,6 +12,7 @@ import mindspore as ms
 import numpy as np
 import pytest
 from mindspore import Tensor, nn, ops
+from mindspore.ops.primitive import _pynative_executor
 
 import ms_ops
 
@@ -103,6 +105,7 @@ def test_host_calls(function, source, fix):
     assert source in blamed(finding)
     assert fix in finding.fix
     assert "PYNATIVE_MODE" in only(report, "wrong-gradient").message
+    assert "mode-mismatch" not in {finding.code for finding in report.findings}
     assert not report.ok
     assert f"{__file__}:{finding.line}: error[host-call]" in str(report)
 
@@ -466,3 +469,31 @@ def test_bad_arguments():
         ms_ops.check(3)
     with pytest.raises(ValueError, match="'order' must be at least 0, but got -1"):
         ms_ops.check(ops.exp, Tensor(X), order=-1)
+
+
+def test_a_failing_gradient_inside_the_function_leaves_no_recording():
+    def broken(x):
+        raise KeyError("mine")
+
+    with pytest.raises(KeyError, match="mine"):
+        ms_ops.check(lambda x: ms.grad(broken)(x), Tensor([1.0]))
+    assert not _pynative_executor.grad_flag()
+
+
+def stopped(x):
+    frozen = ops.stop_gradient(x)
+    return x * frozen
+
+
+def test_a_stop_gradient_is_blamed():
+    assert "stop_gradient" in blamed(only(check(stopped, X), "wrong-gradient"))
+
+
+def scaled(offset, x, scale=None):
+    return {"value": ops.exp(x * scale) + offset, "nothing": None}
+
+
+def test_a_partial_passes_its_arguments():
+    report = check(functools.partial(scaled, SCALE, scale=0.5), X, order=2)
+    assert report.ok, str(report)
+    assert not report.notes

@@ -22,8 +22,12 @@ def _same(first: Arrays, second: Arrays, dtypes: list[Any]) -> bool:
 
 def _first_run(subject: Subject, report: Report) -> tuple[list[Any], Arrays]:
     tensors = subject.prepare(PYNATIVE)
-    with host_calls.watching(report, subject.state), subject.state.watching():
-        outputs = subject.forward(*tensors)
+    with (
+        state.recording_restored(),
+        host_calls.watching(report, subject.state),
+        subject.state.watching(),
+    ):
+        outputs = subject.forward.first_run(*tensors)
     return [getattr(output, "dtype", None) for output in outputs], list(
         map(state.to_array, outputs)
     )

@@ -233,12 +233,14 @@ class DerivativeCheck:
                     code.co_filename,
                     code.co_firstlineno,
                 )
-        stops = (node.place for node in self.nodes if node.op == "StopGradient" and node.place[0])
+        if self.subject.state.stops:
+            fix = "If the gradient is not meant to stop here, take the stop_gradient out."
+            return fix, self.subject.state.stops[0]
         fix = (
             "Look for a hand-written bprop, a stop_gradient, or a value that is NaN or inf in an "
             "unselected branch. Check smaller parts of the function to narrow it down."
         )
-        return fix, next(stops, places.NOWHERE)
+        return fix, places.NOWHERE
 
 
 def alike(first: np.ndarray, second: np.ndarray, epsilon: float) -> bool:

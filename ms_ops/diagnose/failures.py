@@ -59,6 +59,8 @@ def unsupported(error: BaseException, nodes: Sequence[Node]) -> Finding | None:
 def not_compiled(error: BaseException, what: str) -> Finding:
     message = f"{what} does not compile or run in graph mode ({headline(error)})."
     fix = "Use only tensor operations and Python that the graph compiler takes, in a source file."
+    if isinstance(error, SyntaxError):
+        fix = "The compiler reads source text, and cannot cut out every lambda. Use a def."
     return Finding("out-of-graph", message, fix, *places.of_error(error))
 
 

@@ -13,6 +13,7 @@ from typing import Any
 import mindspore as ms
 import numpy as np
 from mindspore import Parameter, Tensor, nn
+from mindspore.ops.primitive import _pynative_executor
 
 from .. import environment
 from . import places
@@ -27,6 +28,8 @@ class State:
         self.cells: dict[int, tuple[nn.Cell, bool]] = {}
         self.parameters: dict[int, tuple[Parameter, str, Tensor]] = {}
         self.constants: dict[int, Tensor] = {}
+        # The user's lines that stop a gradient. The compiled graph keeps no trace of them.
+        self.stops: list[places.Place] = []
 
     def notice(self, value: Any, lasting: bool = True, depth: int = _SEARCH_DEPTH) -> None:
         """Records what ``value`` holds. ``lasting`` says that it is not merely an argument."""
@@ -61,6 +64,9 @@ class State:
                 self.notice_names(code, frame.f_globals)
                 for name, value in frame.f_locals.items():
                     self.notice(value, lasting=name in code.co_freevars)
+            elif code.co_name in ("stop_gradient", "detach") and frame.f_back:
+                if places.is_users(frame.f_back.f_code.co_filename):
+                    self.stops.append((frame.f_back.f_code.co_filename, frame.f_back.f_lineno))
             elif code.co_name == "__call__" and isinstance(frame.f_locals.get("self"), nn.Cell):
                 self.notice(frame.f_locals["self"])
             elif code.co_name == "staging_specialize":
@@ -121,6 +127,18 @@ def to_array(value: Any) -> np.ndarray:
 
 def copy_of(value: Tensor) -> Tensor:
     return Tensor(to_array(value), value.dtype)
+
+
+@contextlib.contextmanager
+def recording_restored() -> Iterator[None]:
+    """A failed eager gradient leaves MindSpore recording, which breaks later jit calls."""
+    recording = _pynative_executor.grad_flag()
+    try:
+        yield
+    except BaseException:
+        _pynative_executor.clear_res()
+        _pynative_executor.set_grad_flag(recording)
+        raise
 
 
 @contextlib.contextmanager

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterator, Sequence
 from typing import Any, Callable
 
 import mindspore as ms
 import numpy as np
 from mindspore import Tensor, nn, ops
-from mindspore.ops.primitive import _pynative_executor
 
 from ..ops.checks import FLOATS
-from .state import State, to_array
+from .state import State, recording_restored, to_array
 
 PYNATIVE, GRAPH = "PYNATIVE_MODE", "GRAPH_MODE"
 
@@ -19,16 +19,31 @@ Arrays = list[np.ndarray]
 
 
 def _flattened(value: Any) -> tuple:
-    if isinstance(value, dict):
-        return _flattened(tuple(value.values()))
     if isinstance(value, (tuple, list)):
         flat: tuple = ()
         for item in value:
             flat = flat + _flattened(item)
         return flat
-    if isinstance(value, float):
-        return (ops.scalar_to_tensor(value, ms.float32),)
-    return () if value is None or isinstance(value, str) else (value,)
+    return (value,)
+
+
+def _outputs_of(result: Any, path: tuple = ()) -> Iterator[tuple[tuple, bool]]:
+    """The keys that lead to each number or tensor in a result, and whether it is a Python float."""
+    if isinstance(result, (dict, tuple, list)):
+        for key, item in result.items() if isinstance(result, dict) else enumerate(result):
+            yield from _outputs_of(item, (*path, key))
+    elif result is not None and not isinstance(result, str):
+        yield path, isinstance(result, float)
+
+
+def _picked(result: Any, outputs: tuple) -> tuple:
+    picked: tuple = ()
+    for path, is_float in outputs:
+        item = result
+        for key in path:
+            item = item[key]
+        picked = picked + (ops.scalar_to_tensor(item, ms.float32) if is_float else item,)
+    return picked
 
 
 def _rebuilt(layout: Any, values: tuple) -> Any:
@@ -42,10 +57,24 @@ class Forward(nn.Cell):
 
     def __init__(self, function: Callable[..., Any], layout: tuple, others: tuple) -> None:
         super().__init__(auto_prefix=False)
-        self.function, self.layout, self.others = function, layout, others
+        # The compiler cannot see through a partial, which is how a caller passes keywords.
+        bound = function if isinstance(function, functools.partial) else functools.partial(function)
+        self.function, self.leading, self.keywords = bound.func, bound.args, bound.keywords
+        self.layout, self.others = layout, others
+        self.outputs: tuple = ()
+
+    def call(self, tensors: tuple) -> Any:
+        arguments = self.leading + _rebuilt(self.layout, tensors + self.others)
+        return self.function(*arguments, **self.keywords)
+
+    def first_run(self, *tensors: Tensor) -> tuple:
+        """Learns the result's structure, which a graph cannot see behind a call into Python."""
+        result = self.call(tensors)
+        self.outputs = tuple(_outputs_of(result))
+        return _picked(result, self.outputs)
 
     def construct(self, *tensors: Tensor) -> tuple:
-        return _flattened(self.function(*_rebuilt(self.layout, tensors + self.others)))
+        return _picked(self.call(tensors), self.outputs)
 
 
 class Weighted(nn.Cell):
@@ -132,14 +161,8 @@ class Subject:
         return tensors
 
     def run(self, network: nn.Cell, mode: str, point: Arrays | None = None) -> Arrays:
-        recording = _pynative_executor.grad_flag()
-        try:
+        with recording_restored():
             return [to_array(output) for output in network(*self.prepare(mode, point))]
-        except Exception:
-            # A failed eager gradient leaves MindSpore recording, which breaks later jit calls.
-            _pynative_executor.clear_res()
-            _pynative_executor.set_grad_flag(recording)
-            raise
 
 
 def _leaves(value: Any) -> list[Any]:

@@ -80,9 +80,8 @@ def _plan_gather(op: str, points: Spec, idx: Spec, wish: choice.Request) -> Func
     backend = choice.resolve(op, wish)
 
     def rule(points: Tensor, idx: Tensor, out: Tensor, dout: Tensor) -> Any:
-        return _plan_scatter(op, points, idx, dout, backend)(points, idx, dout), prims.zeros_like(
-            idx
-        )
+        scattered = _plan_scatter(op, points, idx, dout, backend)(points, idx, dout)
+        return scattered, prims.zeros_like(idx)
 
     symbol = "GroupPoint" if grouped else "GatherPoint"
     return _build(op, backend, wish, symbol, [points, idx], result, rule)
