@@ -12,7 +12,7 @@ import ms_ops
 from ms_ops.backends import native
 
 from . import peers
-from .timing import MODES, Row, make_row, measure, measure_in
+from .timing import MODES, Row, make_row, measure_in, measure_in_turns
 
 
 def rows(backends: Sequence[str]) -> Iterator[Row]:
@@ -36,15 +36,16 @@ def small_calls(_: Sequence[str]) -> Iterator[Row]:
     bare = ops.Custom(
         f"{native.library_path()}:MsOpsReluGradV3", lambda a, _: a, lambda a, _: a, "aot"
     )
-    peer = ("bare ops.Custom", measure(lambda: bare(x, x).asnumpy()))
     calls = {
+        "bare": lambda: bare(x, x).asnumpy(),
         "relu_grad_v3": lambda: ms_ops.relu_grad_v3(x, x, backend="native").asnumpy(),
         "unfold": lambda: ms_ops.unfold(x, 0, 2, 2, backend="native").asnumpy(),
         "unfold_grad": lambda: ms_ops.unfold_grad(
             pairs, (16,), 0, 2, 2, backend="native"
         ).asnumpy(),
     }
-    timings = {case: measure(call) for case, call in calls.items()}
+    timings = measure_in_turns(calls)
+    peer = ("bare ops.Custom", timings.pop("bare"))
     for case, timing in timings.items():
         yield make_row(("16 elements", case, "pynative", "native"), timing, peer)
     tiny = peers.timed("torch", lambda torch: torch.ones(16).relu)

@@ -71,6 +71,11 @@ def _once(call: Callable[[], Any]) -> float:
     return time.perf_counter() - start
 
 
+def _summary(rounds: list[float], first: float) -> Timing:
+    seconds = statistics.median(rounds)
+    return Timing(seconds, (max(rounds) - min(rounds)) / seconds, first)
+
+
 def measure(call: Callable[[], Any]) -> Timing:
     time.sleep(_PAUSE_SECONDS)
     first = _once(call)
@@ -79,8 +84,18 @@ def measure(call: Callable[[], Any]) -> Timing:
         return Timing(warm, float("nan"), first)
     calls = max(1, min(500, int(_ROUND_SECONDS / warm)))
     rounds = [statistics.median(_once(call) for _ in range(calls)) for _ in range(_ROUNDS)]
-    seconds = statistics.median(rounds)
-    return Timing(seconds, (max(rounds) - min(rounds)) / seconds, first)
+    return _summary(rounds, first)
+
+
+def measure_in_turns(calls: dict[str, Callable[[], Any]]) -> dict[str, Timing]:
+    """For small differences between short calls, which the machine's drift would swamp."""
+    time.sleep(_PAUSE_SECONDS)
+    firsts = {name: _once(call) for name, call in calls.items()}
+    rounds: dict[str, list[float]] = {name: [] for name in calls}
+    for _ in range(8 * _ROUNDS):
+        for name, call in calls.items():
+            rounds[name].append(statistics.median(_once(call) for _ in range(50)))
+    return {name: _summary(rounds[name], firsts[name]) for name in calls}
 
 
 class Call(nn.Cell):

@@ -23,7 +23,7 @@ def _state(name: str, device: str) -> str:
 
 
 def main() -> None:
-    wish = choice.request(None, traced=False)
+    wish = choice.Request(None, *choice.circumstances(traced=False))
     rows = {
         "ms_ops": __version__,
         "mindspore": ms.__version__,

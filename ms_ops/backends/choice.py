@@ -18,7 +18,12 @@ from . import akg, native
 
 NAMES = ("auto", "native", "akg", "primitives")
 
-_context = _c_expression.MSContext.get_instance()
+# mindspore.get_context would take a quarter as long as a whole small call.
+_device = functools.partial(
+    _c_expression.MSContext.get_instance().get_param, _c_expression.ms_ctx_param.device_target
+)
+# So would os.environ.get, which raises and catches an error when the variable is not set.
+_environment, _VARIABLE = vars(os.environ)["_data"], os.environ.encodekey("MS_OPS_BACKEND")
 
 
 class BackendError(ValueError, RuntimeError):
@@ -55,12 +60,11 @@ def _exporting_onnx() -> bool:
     return any(str(frame.f_locals.get("phase")).startswith("export.onnx") for frame in compiles)
 
 
-def request(argument: Any, traced: bool) -> Request:
-    """Pairs a call's ``backend`` argument with the current default and device."""
-    default = (_blocks and _block_default()) or os.environ.get("MS_OPS_BACKEND") or "auto"
-    # mindspore.get_context would take a quarter as long as a whole small call.
-    device = _context.get_param(_c_expression.ms_ctx_param.device_target)
-    return Request(argument, default, device, traced, traced and _exporting_onnx())
+def circumstances(traced: bool) -> tuple[str, str, bool, bool]:
+    """The fields of a Request after its argument, as they are now."""
+    variable = os.environ["MS_OPS_BACKEND"] if _VARIABLE in _environment else None
+    default = (_blocks and _block_default()) or variable or "auto"
+    return default, _device(), traced, traced and _exporting_onnx()
 
 
 def require_name(op: str, name: Any, source: str = "'backend'") -> None:

@@ -43,6 +43,8 @@ class Variable:
 
 
 VARIABLE = Variable()
+# Spares each eager call a constructor that is written in Python.
+_new_spec = functools.partial(tuple.__new__, Spec)
 _PLAIN = frozenset({int, float, bool, str, type(None), Spec, Variable})
 
 
@@ -72,9 +74,11 @@ class Planner(ops.PrimitiveWithInfer):
         self.add_prim_attr("constexpr_prim", True)
         self.add_prim_attr("forbid_reuse_result", True)
 
-        def build(*arguments: Any) -> Function:
+        def build(circumstances: tuple[str, str, bool, bool], *arguments: Any) -> Function:
             eager.survive_forks()
-            return plan(*arguments) if arguments[-1].traced else eager.shielded(plan(*arguments))
+            wish = choice.Request(arguments[-1], *circumstances)
+            function = plan(*arguments[:-1], wish)
+            return function if wish.traced else eager.shielded(function)
 
         self.build = build
         self.cached = functools.lru_cache(PLANS_PER_OPERATOR, typed=True)(build)
@@ -92,7 +96,7 @@ class Planner(ops.PrimitiveWithInfer):
             if type(value) in _PLAIN:
                 continue
             if isinstance(value, ms.Tensor):
-                arguments[position] = Spec(value.shape, value.dtype)
+                arguments[position] = _new_spec((value.shape, value.dtype))
             elif isinstance(value, (tuple, list)):
                 arguments[position] = tuple(value)
                 # (7.0,) equals (7,) as a key, and must not find its plan.
@@ -101,5 +105,4 @@ class Planner(ops.PrimitiveWithInfer):
                 )
             else:
                 cacheable &= isinstance(value, np.number)
-        arguments[-1] = choice.request(arguments[-1], traced)
-        return (self.cached if cacheable else self.build)(*arguments)
+        return (self.cached if cacheable else self.build)(choice.circumstances(traced), *arguments)
