@@ -45,6 +45,7 @@ class Variable:
 VARIABLE = Variable()
 # Spares each eager call a constructor that is written in Python.
 _new_spec = functools.partial(tuple.__new__, Spec)
+_WHOLE = frozenset({int, Variable})
 _PLAIN = frozenset({int, float, bool, str, type(None), Spec, Variable})
 
 
@@ -100,8 +101,8 @@ class Planner(ops.PrimitiveWithInfer):
             elif isinstance(value, (tuple, list)):
                 arguments[position] = tuple(value)
                 # (7.0,) equals (7,) as a key, and must not find its plan.
-                cacheable &= all(
-                    type(item) in (int, Variable) or isinstance(item, np.integer) for item in value
+                cacheable &= _WHOLE.issuperset(map(type, value)) or all(
+                    type(item) in _WHOLE or isinstance(item, np.integer) for item in value
                 )
             else:
                 cacheable &= isinstance(value, np.number)
