@@ -12,7 +12,7 @@ import ms_ops
 from ms_ops.backends import native
 
 from . import peers
-from .timing import MODES, Row, make_row, measure_in, measure_in_turns
+from .timing import MODES, Row, half_rows, make_row, measure_in, measure_in_turns
 
 
 def rows(backends: Sequence[str]) -> Iterator[Row]:
@@ -23,12 +23,9 @@ def rows(backends: Sequence[str]) -> Iterator[Row]:
         for backend in backends:
             timing = measure_in(mode, ms_ops.ReluGradV3(backend=backend), x, y)
             yield make_row(("relu_grad_v3", "2**24", mode, backend), timing, stock, moved)
-            for dtype in (ms.float16, ms.bfloat16) if backend == "native" else ():
-                half = measure_in(
-                    mode, ms_ops.ReluGradV3(backend=backend), x.astype(dtype), y.astype(dtype)
-                )
-                labels = (f"relu_grad_v3, {str(dtype).lower()}", "2**24", mode, backend)
-                yield make_row(labels, half, ("float32", timing), moved // 2)
+        if "native" in backends:
+            cell = ms_ops.ReluGradV3(backend="native")
+            yield from half_rows("relu_grad_v3", "2**24", mode, cell, [x, y], moved)
 
 
 def small_calls(_: Sequence[str]) -> Iterator[Row]:

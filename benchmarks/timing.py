@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import statistics
 import threading
 import time
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Callable, NamedTuple
 
@@ -16,6 +18,7 @@ from mindspore.ops.primitive import _pynative_executor
 MODES = {"graph": ms.GRAPH_MODE, "pynative": ms.PYNATIVE_MODE}
 
 _ROUNDS, _ROUND_SECONDS = 5, 0.04
+_TURNS, _TURN_SECONDS = 21, 0.01
 # A longer call is timed once.
 _LONG_SECONDS = 0.7
 # The idle workers of MindSpore, torch and OpenMP spin for a while, and would slow the next in line.
@@ -88,13 +91,16 @@ def measure(call: Callable[[], Any]) -> Timing:
 
 
 def measure_in_turns(calls: dict[str, Callable[[], Any]]) -> dict[str, Timing]:
-    """For small differences between short calls, which the machine's drift would swamp."""
+    """For small differences between calls of MindSpore's, which the machine's drift would swamp."""
     time.sleep(_PAUSE_SECONDS)
     firsts = {name: _once(call) for name, call in calls.items()}
+    repeats = max(1, int(_TURN_SECONDS / max(map(_once, calls.values()))))
     rounds: dict[str, list[float]] = {name: [] for name in calls}
-    for _ in range(8 * _ROUNDS):
+    for _ in range(_TURNS):
         for name, call in calls.items():
-            rounds[name].append(statistics.median(_once(call) for _ in range(50)))
+            # The first call of a turn finds the caches full of the other's data.
+            call()
+            rounds[name].append(statistics.median(_once(call) for _ in range(repeats)))
     return {name: _summary(rounds[name], firsts[name]) for name in calls}
 
 
@@ -118,14 +124,39 @@ def finish(result: Any) -> None:
             tensor.asnumpy()
 
 
-def measure_in(mode: str, function: Callable[..., Any], *inputs: ms.Tensor) -> Timing:
-    """Times a Cell, or a function inside one, up to its finished result."""
-    cell = function if isinstance(function, nn.Cell) else Call(function)
+@contextlib.contextmanager
+def in_mode(mode: str) -> Iterator[None]:
     ms.set_context(mode=MODES[mode])
     try:
-        return measure(lambda: finish(cell(*inputs)))
+        yield
     finally:
         ms.set_context(mode=ms.PYNATIVE_MODE)
+
+
+def whole_call(function: Callable[..., Any], *inputs: ms.Tensor) -> Callable[[], None]:
+    """A call of a Cell, or of a function inside one, up to its finished result."""
+    cell = function if isinstance(function, nn.Cell) else Call(function)
+    return lambda: finish(cell(*inputs))
+
+
+def measure_in(mode: str, function: Callable[..., Any], *inputs: ms.Tensor) -> Timing:
+    with in_mode(mode):
+        return measure(whole_call(function, *inputs))
+
+
+def half_rows(
+    op: str, case: str, mode: str, cell: nn.Cell, inputs: Sequence[ms.Tensor], moved: int
+) -> Iterator[Row]:
+    """A native Cell in each half type against itself in float32, which moves ``moved`` bytes."""
+    calls = {
+        str(dtype).lower(): whole_call(cell, *(x.astype(dtype) for x in inputs))
+        for dtype in (ms.float32, ms.float16, ms.bfloat16)
+    }
+    with in_mode(mode):
+        timings = measure_in_turns(calls)
+    peer = ("float32", timings.pop("float32"))
+    for name, timing in timings.items():
+        yield make_row((f"{op}, {name}", case, mode, "native"), timing, peer, moved // 2)
 
 
 def peak_growth(call: Callable[[], Any]) -> int:

@@ -10,7 +10,16 @@ import numpy as np
 import ms_ops
 
 from . import peers
-from .timing import MODES, Row, make_row, measure_in
+from .timing import (
+    MODES,
+    Row,
+    half_rows,
+    in_mode,
+    make_row,
+    measure_in,
+    measure_in_turns,
+    whole_call,
+)
 
 Geometry = tuple[tuple[int, ...], int, int, int]
 
@@ -53,14 +62,10 @@ def _rows(suffix: str, case: str, geometry: Geometry, backends: Sequence[str]) -
             for backend in backends:
                 timing = measure_in(mode, cell(*arguments, backend=backend), operand)
                 yield make_row((op + suffix, case, mode, backend), timing, peer, moved)
-                if backend != "native":
-                    continue
-                for dtype in (ms.float16, ms.bfloat16):
-                    half = measure_in(
-                        mode, cell(*arguments, backend=backend), operand.astype(dtype)
-                    )
-                    labels = (f"{op}, {str(dtype).lower()}", case, mode, backend)
-                    yield make_row(labels, half, ("float32", timing), moved // 2)
+            if "native" in backends:
+                yield from half_rows(
+                    op, case, mode, cell(*arguments, backend="native"), [operand], moved
+                )
 
 
 class _RoundTrip(ms.nn.Cell):
@@ -79,11 +84,14 @@ def dynamic(backends: Sequence[str]) -> Iterator[Row]:
     shape, *window = USES["audio frames"]
     x = ms.Tensor(np.ones(shape, np.float32))
     for backend in (name for name in backends if name != "akg"):
-        static = measure_in("graph", _RoundTrip(window, backend), x)
-        cell = _RoundTrip(window, backend)
+        static, cell = _RoundTrip(window, backend), _RoundTrip(window, backend)
         cell.set_inputs(ms.Tensor(shape=[None, None], dtype=ms.float32))
+        with in_mode("graph"):
+            timings = measure_in_turns(
+                {"static": whole_call(static, x), "dynamic": whole_call(cell, x)}
+            )
         labels = ("unfold + unfold_grad, dynamic", "audio frames", "graph", backend)
-        yield make_row(labels, measure_in("graph", cell, x), ("static shapes", static))
+        yield make_row(labels, timings["dynamic"], ("static shapes", timings["static"]))
 
 
 def rows(backends: Sequence[str]) -> Iterator[Row]:
