@@ -82,17 +82,16 @@ void fold_long(const WindowJob& job, const Row<T> row, int64_t begin, int64_t co
     int64_t at = low - low % kStep;
     prefetch(row.items + (origin + at), ahead);
     add_edge(at);
-    const auto add_whole = [&](auto...) MS_OPS_INLINED {
+    const auto add_whole = [&](int64_t at) MS_OPS_INLINED {
       store(sums + at, load_lanes(sums + at) + widen<kStep>(row.items + (origin + at)));
-      at += kStep;
     };
     // Two prefetches for a line measure faster than one, or than four.
     constexpr int kStride = kStep * sizeof(T) < kLineBytes / 2 ? kLineBytes / 2 / sizeof(T) : kStep;
-    for (at += kStep; at + kStride <= high;) {
+    for (at += kStep; at + kStride <= high; at += kStride) {
       prefetch(row.items + (origin + at), ahead);
-      unrolled<kStride / kStep>(add_whole);
+      unrolled<kStride / kStep>([&](auto k) MS_OPS_INLINED { add_whole(at + k * kStep); });
     }
-    while (at + kStep <= high) add_whole();
+    for (; at + kStep <= high; at += kStep) add_whole(at);
     if (at < high) add_edge(at);
   }
   while (written < count) write_piece();
