@@ -34,21 +34,10 @@ def dynamic(cell, case):
     return cell
 
 
-@over(CASES)
-def test_dynamic_shapes(case, backend, graph_mode):
-    forward = dynamic(case.cell(backend=backend), case)
-    backward = dynamic(Gradients(Quartic(case.cell(backend=backend))), case)
-    for grown in (0, 1):
-        arrays = case.inputs(grown=grown)
-        assert_same(forward(*tensors(arrays)), case.reference(*arrays))
-        if case.differentiable:
-            assert_gradients(case, arrays, finish(backward(*tensors(arrays))))
-    assert len(forward.compile_cache) == 1
-    assert len(backward.compile_cache) == bool(case.differentiable)
-
-
 def emptied(case):
     """The case's inputs with no batch, and then with no queries or samples where it has some."""
+    if case.name.endswith("gaps"):
+        return []  # Its first axis is the one that the windows slide along.
     arrays = case.inputs()
     no_batch = [array[:0] if array.shape[:1] == arrays[0].shape[:1] else array for array in arrays]
     lists = {"three_nn": [0], "three_interpolate": [1, 2], "three_interpolate_grad": [1, 2, 3]}
@@ -58,15 +47,21 @@ def emptied(case):
     return [no_batch, no_rows] if case.op in lists else [no_batch]
 
 
-# The first axis of the cases left out is the one that the windows slide along.
-@over([case for case in CASES if not case.name.endswith("gaps")])
-def test_dynamic_axes_may_be_empty(case, backend, graph_mode):
+@over(CASES)
+def test_dynamic_shapes(case, backend, graph_mode):
     forward = dynamic(case.cell(backend=backend), case)
     backward = dynamic(Gradients(Quartic(case.cell(backend=backend))), case)
+    for grown in (0, 1):
+        arrays = case.inputs(grown=grown)
+        assert_same(forward(*tensors(arrays)), case.reference(*arrays))
+        if case.differentiable:
+            assert_gradients(case, arrays, finish(backward(*tensors(arrays))))
     for arrays in emptied(case):
         assert_same(forward(*tensors(arrays)), case.reference(*arrays))
         for position in case.differentiable:
             assert_same(backward(*tensors(arrays))[position], np.zeros_like(arrays[position]))
+    assert len(forward.compile_cache) == 1
+    assert len(backward.compile_cache) == bool(case.differentiable)
 
 
 @over(DIFFERENTIABLE)

@@ -92,19 +92,20 @@ def test_second_derivatives_on_akg(case, backend, mode):
 
 
 @over(DIFFERENTIABLE)
-@pytest.mark.parametrize("dtype", [ms.float16, ms.bfloat16], ids=str)
-def test_half_gradients_are_the_float32_ones_rounded(case, backend, mode, dtype):
+def test_half_gradients_are_the_float32_ones_rounded(case, backend, mode):
     arrays = case.inputs()
     wide = tensors([*arrays, np.sign(case.reference(*arrays))])
-    narrow = [x.astype(dtype) if x.dtype == ms.float32 else x for x in wide]
-    if case.op == "unfold_grad":
-        # Only its shape is used, and MindSpore 2.7 cannot make the bfloat16 zeros of its gradient.
-        narrow[1] = wide[1]
     gradients = Gradients(case.cell(backend=backend), sens=True)
-    exact, rounded = gradients(*wide), gradients(*narrow)
-    for position in case.differentiable:
-        assert rounded[position].dtype == dtype
-        assert_same(rounded[position], finish(exact[position].astype(dtype)))
+    exact = gradients(*wide)
+    for dtype in (ms.float16, ms.bfloat16):
+        narrow = [x.astype(dtype) if x.dtype == ms.float32 else x for x in wide]
+        if case.op == "unfold_grad":
+            # Only its shape is used, and MindSpore 2.7 cannot make bfloat16 zeros for its gradient.
+            narrow[1] = wide[1]
+        rounded = gradients(*narrow)
+        for position in case.differentiable:
+            assert rounded[position].dtype == dtype
+            assert_same(rounded[position], finish(exact[position].astype(dtype)))
 
 
 @over(ONE_EACH_DIFFERENTIABLE)
