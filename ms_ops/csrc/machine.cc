@@ -41,6 +41,13 @@ std::atomic<const Loops*> chosen{runnable().back()};
 
 const Loops& loops() { return *chosen.load(); }
 
+const Loops& low_latency_loops() {
+#if defined(__x86_64__)
+  if (&loops() == &avx512::kLoops) return avx2::kLoops;
+#endif
+  return loops();
+}
+
 bool should_stream(int64_t read_bytes, int64_t written_bytes) {
   constexpr int64_t kSharedCache = 20 << 20, kPrivateCaches = 2 << 20;
   return written_bytes > kPrivateCaches && read_bytes + written_bytes > kSharedCache;

@@ -78,8 +78,8 @@ template <class T> struct Clouds {
   std::vector<int64_t> lengths;
 };
 
-const SearchLoops<float>& search_loops(float) { return loops().search32; }
-const SearchLoops<double>& search_loops(double) { return loops().search64; }
+const SearchLoops<float>& search_loops(const Loops& set, float) { return set.search32; }
+const SearchLoops<double>& search_loops(const Loops& set, double) { return set.search64; }
 
 template <class T> const T* coordinates(const Call& call, const char* name, int operand) {
   const Tensor given = call.tensor(operand);
@@ -132,7 +132,8 @@ struct Nearest {
       job.distances = static_cast<T*>(distances.data) + first_query * job.slots;
       return std::min(job.slots, length);
     };
-    search<T>(call, call.result(5, shape, "int32"), false, prepare, search_loops(T{}).nearest);
+    search<T>(call, call.result(5, shape, "int32"), false, prepare,
+              search_loops(low_latency_loops(), T{}).nearest);
   }
 };
 
@@ -155,7 +156,8 @@ struct Ball {
       job.hit_budget = slots + static_cast<int64_t>(std::sqrt(length * slots / 16.0));
       return job.hit_budget + 2 * kBranch;
     };
-    search<T>(call, call.result(5, shapes[0], "int32"), true, prepare, search_loops(T{}).ball);
+    search<T>(call, call.result(5, shapes[0], "int32"), true, prepare,
+              search_loops(loops(), T{}).ball);
   }
 };
 
@@ -188,7 +190,7 @@ struct Sample {
       int64_t blocks = job.cloud.ordered_count + job.cloud.leaf_count;
       for (int level = 0; level < job.cloud.depth; ++level) blocks += job.cloud.level_counts[level];
       const auto scratch = allocate<Farthest<T>>(blocks);
-      search_loops(T{}).sample(job, scratch.get());
+      search_loops(tree ? low_latency_loops() : loops(), T{}).sample(job, scratch.get());
     });
   }
 };

@@ -89,6 +89,9 @@ void fold_long(const WindowJob& job, const Row<T> row, int64_t begin, int64_t co
     constexpr int kStride = kStep * sizeof(T) < kLineBytes / 2 ? kLineBytes / 2 / sizeof(T) : kStep;
     for (at += kStep; at + kStride <= high; at += kStride) {
       prefetch(row.items + (origin + at), ahead);
+      if constexpr (kStride * sizeof(T) == kLineBytes) {
+        prefetch(row.items + (origin + at), ahead + kLineBytes / 2);
+      }
       unrolled<kStride / kStep>([&](auto k) MS_OPS_INLINED { add_whole(at + k * kStep); });
     }
     for (; at + kStep <= high; at += kStep) add_whole(at);
