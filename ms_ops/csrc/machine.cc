@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "abi.h"
+#include "cpu_quota.h"
 #include "threads.h"
 
 namespace ms_ops {
@@ -35,6 +36,9 @@ std::vector<const Loops*> runnable() {
   return found;
 }
 
+// Equals ABI_VERSION in backends/library.py.
+constexpr int kAbiVersion = 2;
+
 std::atomic<const Loops*> chosen{runnable().back()};
 
 }  // namespace
@@ -57,6 +61,8 @@ bool should_stream(int64_t read_bytes, int64_t written_bytes) {
 
 // Controls for the Python package and the tests.
 
+MS_OPS_EXPORT int MsOpsAbiVersion() { return ms_ops::kAbiVersion; }
+
 MS_OPS_EXPORT const char* MsOpsInstructionSet() { return ms_ops::loops().name; }
 
 // Returns 0 if this CPU cannot run the named set.
@@ -71,3 +77,14 @@ MS_OPS_EXPORT int MsOpsUseInstructionSet(const char* name) {
 
 MS_OPS_EXPORT int MsOpsThreads() { return ms_ops::thread_count(); }
 MS_OPS_EXPORT void MsOpsUseThreads(int count) { ms_ops::set_thread_count(count); }
+
+// Lends the thread pool to a user's kernel: see include/ms_ops/kernel.h.
+MS_OPS_EXPORT void MsOpsParallelFor(std::int64_t count, std::int64_t grain,
+                                    void (*body)(void*, std::int64_t, std::int64_t), void* context) {
+  ms_ops::parallel_for(count, grain, [&](auto begin, auto end) { body(context, begin, end); });
+}
+
+// The quota of a process whose /proc/self/cgroup and /sys/fs/cgroup are at these paths.
+MS_OPS_EXPORT int MsOpsCpuQuota(const char* membership, const char* mount) {
+  return ms_ops::cpu_quota(membership, mount);
+}

@@ -13,6 +13,8 @@
 #include <system_error>
 #include <thread>
 
+#include "cpu_quota.h"
+
 namespace ms_ops {
 namespace {
 
@@ -150,10 +152,13 @@ Pool* pool = [] {
 
 std::atomic<int> chosen_threads{0};
 
+const int quota = cpu_quota();
+
 int available_cpus() {
   cpu_set_t allowed;
-  if (sched_getaffinity(getpid(), sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
-  return static_cast<int>(std::max(1u, std::thread::hardware_concurrency()));
+  const bool known = sched_getaffinity(getpid(), sizeof allowed, &allowed) == 0;
+  const int cpus = known ? CPU_COUNT(&allowed) : std::thread::hardware_concurrency();
+  return std::clamp(cpus, 1, quota);
 }
 
 }  // namespace

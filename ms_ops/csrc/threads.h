@@ -11,7 +11,8 @@ namespace ms_ops {
 constexpr std::int64_t kTaskBytes = 256 << 10;
 
 int thread_count();
-// 0 means OMP_NUM_THREADS if it is set; a negative count, the CPUs that the process may run on.
+// 0 means OMP_NUM_THREADS if it is set; a negative count, the CPUs that the process may run on,
+// up to its cgroup's quota.
 void set_thread_count(int count);
 
 // Calls body(begin, end) over disjoint ranges that cover [0, count), each of at least `grain`
