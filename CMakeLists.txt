@@ -3,9 +3,22 @@ project(ms_ops LANGUAGES NONE)
 
 option(MS_OPS_KERNEL_TESTS "Build the program that drives the kernels' C entry points" OFF)
 
-# Failing here makes pyproject.toml fall back to a wheel without the library.
+# MindSpore runs ops.Custom kernels on Linux only.
 if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux")
-  message(FATAL_ERROR "MindSpore runs ops.Custom kernels on Linux only")
+  return()
+endif()
+
+# After a failed build, pyproject.toml comes here again for a wheel without the library.
+if(MS_OPS_AFTER_FAILURE)
+  include(CheckLanguage)
+  check_language(CXX)
+  if(CMAKE_CXX_COMPILER)
+    file(WRITE ${CMAKE_BINARY_DIR}/native_build_failed.txt
+         "${CMAKE_CXX_COMPILER} could not build the library. For its errors, install again with "
+         "pip install -v --force-reinstall --no-deps --no-cache-dir.\n")
+    install(FILES ${CMAKE_BINARY_DIR}/native_build_failed.txt DESTINATION ms_ops)
+  endif()
+  return()
 endif()
 enable_language(CXX)
 
