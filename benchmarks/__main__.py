@@ -11,7 +11,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ms_ops.backends import native
+from ms_ops.backends import library, native
 
 from . import growth, peers, points, relu, report, training, windows
 
@@ -49,8 +49,8 @@ def main() -> None:
     parser.add_argument("--backends", nargs="+", choices=BACKENDS, default=BACKENDS)
     parser.add_argument("--output", type=Path, default=Path("output"), help="folder for the files")
     options = parser.parse_args()
-    if native.obstacle():
-        parser.error(f"the benchmark needs the native back end, but {native.obstacle()}")
+    if library.unusable_reason():
+        parser.error(f"the benchmark needs the native back end, but {library.unusable_reason()}")
     options.output.mkdir(parents=True, exist_ok=True)
 
     machine, rows = describe_machine(), []

@@ -1,12 +1,13 @@
 """MindSpore operators that stay in the graph and differentiate to any order."""
 
-from . import _numpy_check  # noqa: F401  (must run before MindSpore is imported)
+from .compat import numpy_version  # noqa: F401  (must run before MindSpore is imported)
 
 # isort: split
-from . import aclnn
-from .backends.choice import use_backend
+from . import aclnn, testing
 from .diagnose.check import check
 from .diagnose.report import Finding, Report
+from .dispatch import CppKernel, Op, operator
+from .dispatch.choice import use_backend
 from .ops.gathers import (
     GatherPoint,
     GroupPoint,
@@ -17,6 +18,7 @@ from .ops.gathers import (
     three_interpolate,
     three_interpolate_grad,
 )
+from .ops.nll import token_nll
 from .ops.relu import ReLU, ReluGradV3, relu, relu_grad_v3
 from .ops.searches import (
     FarthestPointSample,
@@ -29,36 +31,44 @@ from .ops.searches import (
     three_nn,
 )
 from .ops.windows import Unfold, UnfoldGrad, unfold, unfold_grad
-from .perplexity import Perplexity, WithPerplexity, token_nll
-
-__version__ = "0.1.0"
+from .perplexity import Perplexity, WithPerplexity
+from .spec import BackendError, RangeError, Spec
+from .version import __version__
 
 __all__ = [
+    "BackendError",
+    "CppKernel",
     "FarthestPointSample",
     "Finding",
     "GatherPoint",
     "GroupPoint",
     "KnnPoint",
+    "Op",
     "Perplexity",
     "QueryBallPoint",
+    "RangeError",
     "ReLU",
     "ReluGradV3",
     "Report",
+    "Spec",
     "ThreeInterpolate",
     "ThreeInterpolateGrad",
     "ThreeNN",
     "Unfold",
     "UnfoldGrad",
     "WithPerplexity",
+    "__version__",
     "aclnn",
     "check",
     "farthest_point_sample",
     "gather_point",
     "group_point",
     "knn_point",
+    "operator",
     "query_ball_point",
     "relu",
     "relu_grad_v3",
+    "testing",
     "three_interpolate",
     "three_interpolate_grad",
     "three_nn",

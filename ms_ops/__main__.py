@@ -8,32 +8,40 @@ import mindspore as ms
 import numpy as np
 
 from . import __version__
-from .backends import choice, native
+from .backends.library import library, library_path
+from .dispatch import choice
+from .ops.relu.functions import _relu
+from .spec import Spec
 
 
-def _state(name: str, device: str) -> str:
-    reason = choice.obstacle(name, device)
-    if reason:
-        return f"unavailable: {reason}"
+def _backend_for(request: choice.Request) -> str:
+    """The back end that a ReLU gets, which has a kernel for each."""
+    return _relu.backend_for(request, Spec((1,), ms.float32))
+
+
+def _state(name: str) -> str:
+    try:
+        _backend_for(choice.request_from(choice.request_fields(name, eager=True)))
+    except ValueError as error:
+        return f"unavailable: {str(error).partition('this call: ')[2].rpartition('. Use')[0]}"
     if name != "native":
         return "ready"
-    library = native.library()
-    details = f"{library.MsOpsInstructionSet().decode()}, {library.MsOpsThreads()} threads"
-    return f"ready ({details}, {native.library_path()})"
+    details = f"{library().MsOpsInstructionSet().decode()}, {library().MsOpsThreads()} threads"
+    return f"ready ({details}, {library_path()})"
 
 
 def main() -> None:
-    wish = choice.Request(None, *choice.circumstances(traced=False))
+    request = choice.request_from(choice.request_fields(None, eager=True))
     rows = {
         "ms_ops": __version__,
         "mindspore": ms.__version__,
         "numpy": np.__version__,
         "python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
-        "device": wish.device,
-        **{name: _state(name, wish.device) for name in choice.NAMES[1:]},
+        "device": request.target.device,
+        **{name: _state(name) for name in choice.NAMES[1:]},
     }
     try:
-        rows["default"] = f"{wish.default} -> {choice.resolve('ms_ops', wish, akg_obstacle=None)}"
+        rows["default"] = f"{request.name} -> {_backend_for(request)}"
     except ValueError as error:
         rows["default"] = str(error)
     for name, text in rows.items():

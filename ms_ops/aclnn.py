@@ -14,10 +14,12 @@ from typing import Any, Callable
 import mindspore as ms
 from mindspore import Tensor
 
-from .backends import choice
-from .backends.planning import UNKNOWN, Function, Planner, Spec
-from .ops import relu, windows
-from .ops.checks import HALVES, MAX_RANK, Checks
+from .dispatch.checks import MAX_RANK, Checks
+from .dispatch.choice import Request
+from .dispatch.planning import Planner, with_extents
+from .ops.relu import functions as relu
+from .ops.windows import functions as windows
+from .spec import HALVES, UNKNOWN, Function, Spec
 
 ACLNN_ERR_PARAM_NULLPTR = 161001
 ACLNN_ERR_PARAM_INVALID = 161002
@@ -74,9 +76,8 @@ class _Contract(Checks):
         self.require(len(shape) >= 1, name, f"have 1 to {MAX_RANK} axes", shape)
 
 
-def _workspace(op: str, wish: choice.Request, operands: Sequence[Spec], result: Any) -> Function:
+def _workspace(op: str, backend: str, operands: Sequence[Spec], result: Any) -> Function:
     """Scratch bytes: none for the kernels, and the temporaries' upper bound for primitives."""
-    backend = choice.resolve(op, wish, akg_obstacle=None)
     counts = [math.prod(shape) for shape in (*(spec.shape for spec in operands), result)]
     dtype = operands[0].dtype
     casts = dtype in HALVES and (
@@ -94,10 +95,12 @@ def _workspace(op: str, wish: choice.Request, operands: Sequence[Spec], result: 
 
 @Planner
 def _validate_fold(
-    grad_out: Any, input_sizes: Any, dim: Any, size: Any, step: Any, wish: choice.Request
+    grad_out: Any, input_sizes: Any, dim: Any, size: Any, step: Any, request: Request
 ) -> Function:
+    input_sizes = with_extents(input_sizes, "input_sizes")
+
     def describe() -> Any:
-        return windows.describe_fold(check, grad_out, input_sizes, dim, size, step)
+        return windows.checked_geometry(check, grad_out, input_sizes, dim, size, step)
 
     check = _Contract("unfold_grad", describe)
     check.present(grad_out=grad_out, input_sizes=input_sizes)
@@ -117,23 +120,26 @@ def _validate_fold(
             check.integer(name, value, 1)
             check.require(value <= cap, name, f"be at most {cap} for this axis and dtype", value)
         window = describe()
-    return _workspace("unfold_grad", wish, [grad_out], window.shape)
+    backend = windows._unfold_grad.backend_for(request, grad_out, input_sizes, dim, size, step)
+    return _workspace("unfold_grad", backend, [grad_out], window.shape)
 
 
 @Planner
-def _validate_mask(x: Any, y: Any, wish: choice.Request) -> Function:
-    check: _Contract = _Contract("relu_grad_v3", lambda: relu.describe_mask(check, x, y))
+def _validate_mask(x: Any, y: Any, request: Request) -> Function:
+    check: _Contract = _Contract("relu_grad_v3", lambda: relu.checked_result(check, x, y))
     check.present(x=x, y=y)
     with check.status(ACLNN_ERR_PARAM_INVALID):
         check.operand("x", x, (*_FLOATS, ms.int32, ms.int8, ms.uint8))
         check.operand("y", y, [x.dtype])
         if any(extent != 1 for extent in y.shape):
             check.shape("y", y, x.shape, "of 'x', or one element")
-    return _workspace("relu_grad_v3", wish, [x, y], x.shape)
+    return _workspace(
+        "relu_grad_v3", relu._relu_grad_v3.backend_for(request, x, y), [x, y], x.shape
+    )
 
 
 @Planner
-def _validate_executor(op: str, executor: Any, wish: choice.Request) -> Function:
+def _validate_executor(op: str, executor: Any, request: Request) -> Function:
     if not (isinstance(executor, tuple) and len(executor) == 3 and executor[0] == op):
         status = ACLNN_ERR_PARAM_NULLPTR if executor is None else ACLNN_ERR_PARAM_INVALID
         got = (

@@ -10,14 +10,24 @@ import mindspore as ms
 import pytest
 from mindspore.ops.primitive import _pynative_executor
 
-from ms_ops.backends import native
+from ms_ops.backends import library
 
 MODES = {"pynative": ms.PYNATIVE_MODE, "graph": ms.GRAPH_MODE}
 
 
 def pytest_sessionstart(session):
-    if native.obstacle():
-        raise pytest.UsageError(f"The tests need the native back end, but {native.obstacle()}.")
+    if library.unusable_reason():
+        raise pytest.UsageError(
+            f"The tests need the native back end, but {library.unusable_reason()}."
+        )
+
+
+@pytest.fixture(autouse=True, scope="session")
+def own_cache(tmp_path_factory):
+    """Kernels and the stand-in are built once for all workers, away from the user's cache."""
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    os.environ["MS_OPS_CACHE"] = str(shared / "cache")
 
 
 @pytest.fixture(autouse=True)

@@ -9,6 +9,7 @@ import mindspore as ms
 import numpy as np
 from mindspore import nn, ops
 
+from ms_ops.backends import native
 from ms_ops.diagnose.graph import compiled_nodes
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -95,6 +96,13 @@ def backends_in(cell, *inputs):
     assert not [node for node in nodes if node.calls_python]
     kinds = {{"aot": "native", "hybrid": "akg"}[node.func_type] for node in nodes if node.func_type}
     return kinds or {"primitives"}
+
+
+def launches(call):
+    """How many native kernels a call runs."""
+    before = native.library().MsOpsFinished()
+    call().asnumpy()
+    return native.library().MsOpsFinished() - before
 
 
 def run_process(command, env, timeout):

@@ -1,6 +1,8 @@
 """Choosing a back end, and what happens when one cannot serve."""
 
 import os
+import re
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import mindspore as ms
@@ -9,18 +11,13 @@ import pytest
 from mindspore import Tensor, ops
 
 import ms_ops
-from ms_ops.backends import akg, choice, native
+from ms_ops.backends import akg, library
+from ms_ops.dispatch import choice
+from ms_ops.ops.relu.functions import _relu
 
-from .helpers import Call, Gradients, assert_same, backends_in, run_python, run_script
+from .helpers import Call, Gradients, assert_same, backends_in, launches, run_python, run_script
 
 X = Tensor([-1.0, 2.0, 3.0])
-
-
-def launches(call):
-    """How many native kernels a call runs."""
-    before = native.library().MsOpsFinished()
-    call().asnumpy()
-    return native.library().MsOpsFinished() - before
 
 
 def test_precedence(graph_mode, monkeypatch):
@@ -63,10 +60,12 @@ def test_unknown_names(monkeypatch):
 
 
 def test_other_devices_get_primitives():
-    wish = choice.Request(None, "auto", "Ascend", traced=True, onnx=False)
-    assert choice.resolve("relu", wish) == "primitives"
-    with pytest.raises(choice.BackendError, match="CPU only"):
-        choice.resolve("relu", wish._replace(argument="native"))
+    request = choice.request_from(choice.request_fields(None, eager=False))
+    request = request._replace(target=request.target._replace(device="Ascend"))
+    x = ms_ops.Spec((3,), ms.float32)
+    assert _relu.backend_for(request, x) == "primitives"
+    with pytest.raises(ms_ops.BackendError, match="CPU only"):
+        _relu.backend_for(request._replace(name="native"), x)
 
 
 def test_white_list_is_honoured():
@@ -94,7 +93,8 @@ def test_thread_count_and_report(variable, pinned, threads):
     done = run_script(
         pin + "import ms_ops.__main__ as m; m.main()", env={"OMP_NUM_THREADS": variable}
     )
-    assert f"{threads or len(os.sched_getaffinity(0))} threads" in done.stdout
+    quota = library.library().MsOpsCpuQuota(b"/proc/self/cgroup", b"/sys/fs/cgroup")
+    assert f"{threads or min(len(os.sched_getaffinity(0)), quota)} threads" in done.stdout
     assert ms.__version__ in done.stdout
     assert "auto -> native" in done.stdout
 
@@ -121,7 +121,7 @@ def test_akg_says_why_it_cannot_serve(graph_mode, monkeypatch):
     cell.set_inputs(Tensor(shape=[None], dtype=ms.float32))
     with pytest.raises(ValueError, match=r"static shapes.*Use backend='native'"):
         cell(X)
-    monkeypatch.setattr(akg, "obstacle", akg.obstacle.__wrapped__)
+    monkeypatch.setattr(akg, "_install_problem", akg._install_problem.__wrapped__)
     monkeypatch.setattr(akg.importlib.util, "find_spec", lambda name: None)
     with pytest.raises(ValueError, match=r"pip install decorator.*Use backend='native'"):
         ms_ops.relu(ops.ones(123), backend="akg")
@@ -137,3 +137,84 @@ def test_akg_compiles_once_and_keeps_its_files_elsewhere(mode, tmp_path):
 
     assert built() == built() != {}
     assert {path.name for path in tmp_path.iterdir()} <= {"dsa_transfrom.log"}
+
+
+def test_a_block_never_makes_another_threads_call_fail():
+    cloud = ops.rand(1, 5, 3)
+
+    def search():
+        cell = ms_ops.ThreeNN()
+        return cell(cloud, cloud)[1].shape, ms.jit(cell.construct)(cloud, cloud)[1].shape
+
+    with ms_ops.use_backend("akg"), ThreadPoolExecutor(1) as pool:
+        assert pool.submit(search).result() == ((1, 5, 3),) * 2
+        with pytest.raises(ms_ops.BackendError, match="no such kernel"):
+            search()
+    with ms_ops.use_backend("primitives"), ThreadPoolExecutor(1) as pool:
+        assert pool.submit(launches, lambda: ms_ops.relu(X)).result() == 0
+
+
+@pytest.mark.slow
+def test_the_compile_cache_follows_the_back_end_and_the_version(tmp_path):
+    source = """
+        import os, mindspore as ms, ms_ops
+        ms_ops.dispatch.choice.__version__ = os.environ["VERSION"]
+        ms.set_context(mode=ms.GRAPH_MODE)
+        with ms_ops.use_backend(os.environ["NAME"]):
+            ms_ops.ReLU()(ms.Tensor([1.0, -1.0])).asnumpy()
+        compiled = ms_ops.ops.relu.functions._relu.planner.cached.cache_info().misses
+        print(ms_ops.backends.native.library().MsOpsFinished(), compiled)
+    """
+    cache = {"MS_COMPILER_CACHE_ENABLE": "1", "MS_COMPILER_CACHE_PATH": str(tmp_path)}
+    runs = [("native", "1"), ("primitives", "1"), ("primitives", "1"), ("primitives", "2")]
+    outputs = [run_script(source, env={**cache, "NAME": n, "VERSION": v}).stdout for n, v in runs]
+    assert [text.split()[-2:] for text in outputs] == [
+        ["1", "1"],
+        ["0", "1"],
+        ["0", "0"],
+        ["0", "1"],
+    ]
+
+
+def test_the_compile_cache_cannot_see_an_argument(monkeypatch):
+    monkeypatch.setattr(choice.graph_cache, "compile_cache_is_on", lambda: True)
+    monkeypatch.setattr(choice, "named_to_cells", set())
+
+    def named(x):
+        return ms_ops.relu(x, backend="primitives")
+
+    with pytest.warns(RuntimeWarning, match="compile cache will replay backend='primitives'"):
+        ms.jit(named)(ops.ones(77))
+
+
+def test_a_library_of_another_abi_or_a_failed_build_is_named(monkeypatch, tmp_path):
+    monkeypatch.setattr(library, "library", library.library.__wrapped__)
+    monkeypatch.setattr(library, "ABI_VERSION", 0)
+    assert re.search(r"has ABI version \d+, and this ms_ops needs 0", library.unusable_reason())
+    monkeypatch.setattr(library, "library_path", lambda: None)
+    assert "was not built" in library.unusable_reason()
+    (tmp_path / "ms_ops").mkdir()
+    (tmp_path / "ms_ops" / "native_build_failed.txt").touch()
+    monkeypatch.syspath_prepend(tmp_path)
+    assert "failed to build" in library.unusable_reason()
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "cpus"),
+    [
+        ("0::/a/b", {"a/b/cpu.max": "max 100000", "a/cpu.max": "250000 100000"}, 3),
+        ("0::/", {"cpu.max": "50000 100000"}, 1),
+        ("0::/a", {"a/cpu.max": "max 100000"}, 2**31 - 1),
+        (
+            "3:cpuset:/\n2:cpu,cpuacct:/gone",
+            {"cpu/cpu.cfs_quota_us": "400", "cpu/cpu.cfs_period_us": "100"},
+            4,
+        ),
+        ("2:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100"}, 2**31 - 1),
+    ],
+)
+def test_cpu_quota(membership, files, cpus):
+    for name, text in {"membership": membership, **files}.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text + "\n")
+    assert library.library().MsOpsCpuQuota(b"membership", b".") == cpus

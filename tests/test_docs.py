@@ -57,7 +57,9 @@ def test_docstrings():
 
 def test_reference_names_everything():
     text = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
-    assert [name for name in ms_ops.__all__ if not re.search(rf"\b{name}\b", text)] == []
+    assert [
+        name for name in ms_ops.__all__ if name[0] != "_" and not re.search(rf"\b{name}\b", text)
+    ] == []
 
 
 def covered(test, op, backend):

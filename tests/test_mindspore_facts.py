@@ -2,9 +2,10 @@
 
 import mindspore as ms
 import numpy as np
+import pytest
 from mindspore import Tensor, ops
 
-from ms_ops.backends.primitives import with_rule
+from ms_ops.compat import rules
 
 from .helpers import Call
 
@@ -18,12 +19,13 @@ def test_pynative_second_derivative_of_concat_is_lost():
 def test_pynative_passes_over_the_bprop_of_a_view():
     def third_derivative(copied):
         def forward(x, like):
-            return (x + x).reshape(1, 2).reshape(2)
+            view = (x + x).reshape(1, 2).reshape(2)
+            return rules.copied(view) if copied else view
 
         def rule(x, like, out, dout):
             return cell(dout, x), ops.zeros(2)
 
-        cell = with_rule(forward, rule, traced=not copied)
+        cell = rules.when_eager(forward, rule, 2)
         return ms.grad(ms.grad(ms.grad(lambda x: cell(x, x) ** 4)))(X).tolist()
 
     assert third_derivative(copied=False) == [0, 0]
@@ -40,3 +42,20 @@ def is_positive(x):
 
 def test_graphs_flush_subnormals(graph_mode):
     assert not Call(is_positive)(Tensor(np.full(4, 1e-40, np.float32))).asnumpy().any()
+
+
+def choose(x, out, dout):
+    return (ops.where(x > 0, 2 * x * dout, ops.zeros_like(x)),)
+
+
+class WithBprop(ms.nn.Cell):
+    def construct(self, x):
+        return ops.where(x > 0, x * x, ops.zeros_like(x))
+
+    def bprop(self, x, out, dout):
+        return choose(x, out, dout)
+
+
+def test_a_cells_bprop_may_hold_no_branch(graph_mode):
+    with pytest.raises(RuntimeError, match="The func graph is empty"):
+        ms.grad(ms.grad(Call(WithBprop())))(X)

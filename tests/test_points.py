@@ -7,9 +7,10 @@ from mindspore import Tensor
 
 import ms_ops
 from ms_ops.diagnose.graph import compiled_nodes
-from ms_ops.ops import searches_primitives
+from ms_ops.ops.searches import primitives as searches_primitives
 
 from . import reference
+from .conftest import MODES
 from .helpers import Call, Gradients, assert_same, fixed_arity, tensors
 
 
@@ -80,6 +81,18 @@ def test_one_point_and_one_slot(backend, mode):
 
 def test_primitives_in_chunks(mode, monkeypatch):
     monkeypatch.setattr(searches_primitives, "CHUNK_PAIRS", 500)
+    clouds = tensors([cloud("ties", 53), cloud("ties", 23)])
+    ms.set_context(mode=ms.PYNATIVE_MODE)
+    with monkeypatch.context() as patch:
+        widths, original = [], searches_primitives._squared
+        patch.setattr(
+            searches_primitives,
+            "_squared",
+            lambda c, q: widths.append(q.shape[1]) or original(c, q),
+        )
+        ms_ops.knn_point(4, *clouds, backend="primitives")
+    assert widths == [5] * 5
+    ms.set_context(mode=MODES[mode])
     assert_searches("primitives", cloud("ties", 53), cloud("ties", 23, seed=1), 4)
 
 
@@ -167,3 +180,19 @@ def test_primitives_graph_does_not_grow(graph_mode):
         for k, n in ((3, 5000), (64, 50000))
     )
     assert 0 < few == many
+
+
+def test_a_float64_radius_is_exact_in_a_cell_and_warns_in_a_function(backend, graph_mode):
+    xyz = np.array([[[0, 0, 0], [0.1, 0, 0], [0.1 + 1e-10, 0, 0], [0.1 - 1e-10, 0, 0]]])
+    inputs = tensors([xyz, np.zeros((1, 1, 3))])
+    near, far = (ms_ops.QueryBallPoint(r, 4, backend=backend) for r in (0.05 * 2, 0.1 + 5e-11))
+
+    def by_cells(xyz, queries):
+        return near(xyz, queries)[1], far(xyz, queries)[1]
+
+    def by_function(xyz, queries):
+        return ms_ops.query_ball_point(0.1, 4, xyz, queries, backend=backend)
+
+    assert [count.item() for count in Call(by_cells)(*inputs)] == [2, 3]
+    with pytest.warns(RuntimeWarning, match="may be rounded. A QueryBallPoint Cell keeps"):
+        Call(by_function)(*inputs)

@@ -12,8 +12,9 @@ from mindspore.train.mind_ir_pb2 import ModelProto
 
 import akg_kernels
 import ms_ops
-from ms_ops.backends import native, planning
-from ms_ops.ops import windows
+from ms_ops.backends import native
+from ms_ops.dispatch import planning
+from ms_ops.ops.windows import functions as windows
 
 from . import reference
 from .helpers import assert_same, fixed_arity, run_script
@@ -30,31 +31,6 @@ def test_threads(backend):
             np.testing.assert_array_equal(result, reference.unfold(reference.relu(x), 1, 64, 32))
 
 
-def test_forked_children_and_dataset_workers(backend):
-    source = """
-        import multiprocessing, mindspore.multiprocessing
-        import mindspore as ms, numpy as np, ms_ops
-
-        def total(value):
-            x = ms.Tensor(np.full((64, 8000), value, np.float32))
-            return ms_ops.unfold(x, 1, 16, 8).asnumpy().mean()
-
-        class Source:
-            def __len__(self):
-                return 4
-            def __getitem__(self, number):
-                return (np.float32(total(number)),)
-
-        assert total(1) == 1
-        for make_pool in (multiprocessing.get_context("fork").Pool, mindspore.multiprocessing.Pool):
-            with make_pool(2) as pool:
-                assert pool.map(total, [2, 3]) == [2, 3]
-        rows = ms.dataset.GeneratorDataset(Source(), ["x"], num_parallel_workers=2, shuffle=False)
-        assert [row[0].item() for row in rows.create_tuple_iterator(num_epochs=1)] == [0, 1, 2, 3]
-    """
-    run_script(source, env={"MS_OPS_BACKEND": backend}, timeout=60)
-
-
 def test_caches_are_bounded(backend):
     """All of our own state lives in the plans, so most shapes are planned and not run."""
 
@@ -69,10 +45,10 @@ def test_caches_are_bounded(backend):
     for length in range(2, len(storage)):
         x = Tensor.from_numpy(storage[:length])
         if length % 100:
-            windows._plan_unfold(x, 0, 2, 2, backend)
+            windows._unfold.planner(x, 0, 2, 2, backend)
         else:
             assert ms_ops.unfold(x, 0, 2, 2, backend=backend).shape == (length // 2, 2)
-    assert windows._plan_unfold.cached.cache_info().currsize == planning.PLANS_PER_OPERATOR
+    assert windows._unfold.planner.cached.cache_info().currsize == planning.PLANS_PER_OPERATOR
     assert registered() - before <= 2 * planning.PLANS_PER_OPERATOR
 
 

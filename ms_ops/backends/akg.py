@@ -6,22 +6,47 @@ import atexit
 import functools
 import hashlib
 import importlib.util
-import linecache
 import math
 import os
 import shutil
 import sys
 import tempfile
-from typing import Any, Callable
+from typing import Any, NamedTuple
 
-import mindspore
-from mindspore import ops
+import mindspore as ms
+from mindspore import Tensor, ops
+
+from ..compat import source, tensors
+from ..spec import HALVES, Function, Spec, is_dynamic
+from .call import Call
+
+# What stands in for the dtypes that AKG lacks.
+_STAND_INS = {
+    **dict.fromkeys(HALVES, ms.float32),
+    **dict.fromkeys((ms.bool_, ms.uint8, ms.int16, ms.uint16), ms.int32),
+    **dict.fromkeys((ms.uint32, ms.uint64), ms.int64),
+}
+
+
+def akg_dtype(dtype: Any) -> Any:
+    """A dtype that AKG has, and that holds every value of ``dtype``."""
+    return _STAND_INS.get(dtype, dtype)
+
+
+class Kernel(NamedTuple):
+    """A function named ``kernel`` in MindSpore's hybrid DSL, over the call's tensor arguments."""
+
+    source: str
+    # What the kernel writes. Its operands are cast to this dtype, and a 0-d one gets an axis.
+    writes: Spec
+    # Turns that into the result. By default it is reshaped and cast.
+    finish: Function | None = None
 
 
 @functools.cache
-def obstacle() -> str | None:
+def _install_problem() -> str | None:
     """Why AKG cannot compile, or None. MindSpore itself would only say "Response is empty"."""
-    root = os.path.dirname(mindspore.__file__)
+    root = os.path.dirname(ms.__file__)
     parts = (os.path.join(root, "_akg"), os.path.join(root, "lib", "plugin", "cpu", "libakg.so"))
     if sys.platform != "linux" or not all(map(os.path.exists, parts)):
         return "this install of MindSpore has no AKG compiler for CPU"
@@ -30,13 +55,14 @@ def obstacle() -> str | None:
     return None
 
 
-def shape_obstacle(*shapes: tuple[int, ...]) -> str | None:
-    """Why AKG cannot compile for these shapes, or None."""
-    if any(extent < 0 for shape in shapes for extent in shape):
+def unavailable_reason(kernel: Any, call: Call) -> str | None:
+    if call.target.device != "CPU":
+        return f"it runs on CPU only, and the device is {call.target.device}"
+    if is_dynamic(*call.shapes):
         return "AKG compiles for static shapes, and these are dynamic"
-    if any(math.prod(shape) >= 2**31 for shape in shapes):
+    if any(math.prod(shape) >= 2**31 for shape in call.shapes):
         return "AKG indexes with 32 bits, and a tensor here has 2**31 elements or more"
-    return None
+    return _install_problem()
 
 
 def _remove(folder: str, owner: int) -> None:
@@ -59,19 +85,34 @@ def _choose_build_folder() -> None:
 
 
 @functools.lru_cache(256)
-def _function(source: str) -> Any:
-    # MindSpore tells kernels apart by name and source, and reads the source through inspect.
-    name = f"ms_ops_{hashlib.sha256(source.encode()).hexdigest()[:16]}"
-    source, file = source.replace("def kernel", f"def {name}", 1), f"<{name}>"
-    linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
-    scope: dict[str, Any] = {"__name__": __name__}
-    exec(compile(source, file, "exec"), scope)
-    return ops.kernel(scope[name])
+def _compiled(text: str) -> Any:
+    # MindSpore tells kernels apart by name and source.
+    name = f"ms_ops_{hashlib.sha256(text.encode()).hexdigest()[:16]}"
+    return ops.kernel(source.execute(text.replace("def kernel", f"def {name}", 1))[name])
 
 
-def kernel(
-    source: str, shape: tuple[int, ...], dtype: Any, bprop: Callable[..., Any]
-) -> ops.Custom:
-    """The kernel that ``source`` defines, with the shape and dtype of its result."""
+def _adapter(given: Spec, wanted: Spec) -> Function:
+    wide = given.dtype if given.shape == wanted.shape else tensors.movable(given.dtype)
+    widen, narrow = tensors.converter(given.dtype, wide), tensors.converter(wide, wanted.dtype)
+    shape = wanted.shape
+
+    def reshaped(x: Tensor) -> Tensor:
+        return narrow(tensors.reshape(widen(x), shape))
+
+    return narrow if given.shape == shape else reshaped
+
+
+def build(kernel: Kernel, call: Call) -> Function:
     _choose_build_folder()
-    return ops.Custom(_function(source), shape, dtype, func_type="hybrid", bprop=bprop)
+    (result,), variables = call.results, call.tensor_variables
+    bprop = call.kernel_bprop(variables)
+    custom = ops.Custom(_compiled(kernel.source), *kernel.writes, func_type="hybrid", bprop=bprop)
+    given = [call.arguments[name] for name in call.tensor_names]
+    taken = [Spec(spec.shape or (1,), kernel.writes.dtype) for spec in given]
+    if taken == given and kernel.writes == result:
+        return call.function(f"return custom({', '.join(variables)})", custom=custom)
+    adapters = {f"adapt_{name}": _adapter(*pair) for name, *pair in zip(variables, given, taken)}
+    operands = ", ".join(f"adapt_{name}({name})" for name in variables)
+    finish = kernel.finish or _adapter(kernel.writes, result)
+    line = f"return finish(custom({operands}))"
+    return call.with_rule(call.function(line, custom=custom, finish=finish, **adapters))

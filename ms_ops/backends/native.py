@@ -1,128 +1,177 @@
-"""Finds the C++ library and wraps its kernels in ``ops.Custom``."""
+"""Wraps a C++ kernel in ``ops.Custom``: one of the package's, or one of the user's."""
 
 from __future__ import annotations
 
-import contextlib
-import ctypes
-import functools
 import math
-import os
-import sys
 from collections.abc import Sequence
-from typing import Any, Callable
+from typing import Any, NamedTuple
 
 import mindspore as ms
-from mindspore import ops
+import numpy as np
+from mindspore import Tensor, ops
 from mindspore.common import dtype as mstype
 
-from .primitives import with_rule
+from ..compat import rules, source, tensors
+from ..compat.private import IS_2_7
+from ..spec import UNKNOWN, BackendError, Extent, Function, Shape, extent_source, is_dynamic
+from .call import Call
+from .cpp import CppKernel
+from .library import library, library_path, unusable_reason
 
-_FILE_NAME = "libms_ops_kernels.so"
-# There, PyNative's higher derivatives call the bprop of ops.Custom with an argument too many.
-_BPROP_NEEDS_CELL = ms.__version__.startswith("2.7.")
+__all__ = ["Extents", "Integers", "Kernel", "build", "library", "library_path"]
+
 _NUMBER_BASE = 2**30
-LARGEST_NUMBER = 2**58
+LARGEST_INTEGER = 2**58
+# A graph takes no constant with a larger extent.
+_LARGEST_CONSTANT_EXTENT = 2**31 - 1
 # From this many result elements, a kernel gains more from a whole core than Python does from
 # running ahead of it.
 _LONG_LAUNCH = 2**19
 
 
-@functools.cache
-def library_path() -> str | None:
-    """Where the library is, or None if it was not built."""
-    # Python started in a checkout imports the sources, while the library is in site-packages.
-    package = __name__.partition(".")[0]
-    folders = [*sys.modules[package].__path__, *(os.path.join(root, package) for root in sys.path)]
-    paths = (os.path.join(folder, _FILE_NAME) for folder in folders)
-    return next((os.path.realpath(path) for path in paths if os.path.isfile(path)), None)
+class Integers(NamedTuple):
+    """An operand of constants from 0 to LARGEST_INTEGER: see ``Shapes::numbers`` in csrc/abi.h."""
+
+    values: Sequence[int]
 
 
-@functools.cache
-def library() -> ctypes.CDLL:
-    """The loaded library, with its thread count set."""
-    loaded = ctypes.CDLL(library_path())
-    loaded.MsOpsInstructionSet.restype = ctypes.c_char_p
-    # os.environ holds the user's value; MindSpore writes one of its own into the C environment.
-    threads = -1
-    with contextlib.suppress(ValueError):
-        threads = int(os.environ.get("OMP_NUM_THREADS", "").split(",")[0])
-    loaded.MsOpsUseThreads(min(threads, 2**16) if threads > 0 else -1)
-    return loaded
+class Extents(NamedTuple):
+    """An operand of shape (0, *shape), from which a graph infers the shape of a result."""
+
+    shape: Shape
 
 
-def obstacle() -> str | None:
-    """Why the library cannot be used, or None if it can."""
-    path = library_path()
-    if path is None:
-        return "the native library was not built (reinstall ms-ops on Linux with a C++17 compiler)"
-    if ":" in path:
-        return f"MindSpore cannot load a library whose path contains ':' ({path})"
-    allowed = os.environ.get("MS_CUSTOM_AOT_WHITE_LIST")
-    if allowed is not None:
-        allowed = os.path.realpath(allowed)
-        if os.path.commonpath([path, allowed]) != allowed:
-            return f"the native library {path} is outside MS_CUSTOM_AOT_WHITE_LIST ({allowed})"
-    try:
-        library()
-    except OSError as error:
-        return f"the native library does not load ({error})"
-    return None
+class Kernel(NamedTuple):
+    """The entry point ``MsOps<symbol>`` of the package's library.
 
-
-def empty(shape: Sequence[int]) -> ms.Tensor:
-    """A tensor with no elements, which carries information in its shape."""
-    # NumPy refuses an empty array whose other extents have a large product.
-    return ms.Tensor(shape=(0, *shape), dtype=ms.int8)
-
-
-def pack(*numbers: int) -> ms.Tensor:
-    """Integer arguments for a kernel: see ``Shapes::numbers`` in csrc/abi.h."""
-    return empty([digit for number in numbers for digit in divmod(number, _NUMBER_BASE)])
-
-
-def kernel(
-    name: str,
-    results: Sequence[tuple[tuple[int, ...], Any]],
-    bprop: Callable[..., Any],
-    *,
-    traced: bool,
-    inferable: bool = True,
-) -> Callable[..., Any]:
-    """The library's kernel ``name``, with the (shape, dtype) of each of its results.
-
-    ``traced`` says that it becomes a node of a graph, as opposed to running eagerly, and
-    ``inferable`` that the library can work out the results' shapes from the operands.
+    An operand is the name of a tensor argument, a constant Tensor, Integers or Extents. An
+    argument that is None arrives with the shape (0, 0). By default they are the tensor arguments.
     """
-    shapes: Any = tuple(shape for shape, _ in results)
+
+    symbol: str
+    operands: Sequence[Any] | None = None
+
+
+def unavailable_reason(kernel: Kernel | CppKernel | None, call: Call) -> str | None:
+    if call.target.device != "CPU":
+        return f"it runs on CPU only, and the device is {call.target.device}"
+    if not isinstance(kernel, CppKernel):
+        return unusable_reason()
+    for extent in (extent for result in call.results for extent in result.shape):
+        if extent == UNKNOWN and not isinstance(extent, Extent):
+            return "an unknown extent of its result must be computed from those of its arguments"
+        if extent > _LARGEST_CONSTANT_EXTENT:
+            return "a kernel of yours takes extents below 2**31"
+    return kernel.unavailable_reason()
+
+
+def _packed(numbers: Sequence[int]) -> Tensor:
+    return tensors.empty([digit for number in numbers for digit in divmod(number, _NUMBER_BASE)])
+
+
+class _Operands:
+    """The source of each operand of a kernel, and the constants that those sources name."""
+
+    def __init__(self, call: Call) -> None:
+        self.call = call
+        self.sources: list[str] = []
+        self.constants: dict[str, Any] = {}
+        # Whether the library can work out the results' shapes from the operands.
+        self.inferable = True
+
+    def _named(self, constant: Any) -> str:
+        name = f"constant{len(self.constants)}"
+        self.constants[name] = constant
+        return name
+
+    def add(self, operand: Any) -> None:
+        if isinstance(operand, Extents):
+            fits = max(operand.shape, default=0) <= _LARGEST_CONSTANT_EXTENT
+            self.inferable &= fits
+            self.add_extents(operand.shape if fits else (), ms.int8)
+        elif isinstance(operand, Integers):
+            self.add(_packed(operand.values))
+        elif not isinstance(operand, str):
+            self.sources.append(self._named(operand))
+        elif self.call.arguments[operand] is None:
+            self.add(tensors.empty((0,)))
+        else:
+            self.sources.append(self.call.variable(operand))
+
+    def add_extents(self, shape: Shape, dtype: Any) -> None:
+        if is_dynamic(shape):
+            extents = source.as_tuple(map(extent_source, (0, *shape)))
+            self.sources.append(f"zeros({extents}, {self._named(dtype)})")
+        else:
+            self.add(tensors.empty(shape, dtype))
+
+
+def _add_users_operands(operands: _Operands, kernel: CppKernel, call: Call) -> None:
+    """Lays the operands out as include/ms_ops/kernel.h expects them."""
+    operands.add(tensors.empty([len(call.results)]))
+    for result in call.results:
+        operands.add_extents(result.shape, result.dtype)
+    for number in kernel.numbers:
+        operands.add(
+            Tensor(np.array([number], np.float64 if isinstance(number, float) else np.int64))
+        )
+    operands.add(tensors.empty([len(kernel.numbers)]))
+    for name in call.tensor_names:
+        operands.add(name)
+
+
+def _custom(function: str, call: Call, operands: _Operands) -> Function:
+    traced, bprop = not call.target.eager, call.kernel_bprop(operands.sources)
+    shapes: Any = tuple(tuple(map(int, result.shape)) for result in call.results)
     # Given a bare dtype, a compiled graph would return a 0-d result as a Python number.
-    dtypes: Any = tuple(mstype.TensorType(dtype) for _, dtype in results)
-    if len(results) == 1:
+    dtypes: Any = tuple(mstype.TensorType(result.dtype) for result in call.results)
+    if len(call.results) == 1:
         shapes, dtypes = shapes[0], dtypes[0]
     # Dynamic shapes and a loaded MindIR need inference in C++. An eager call is spared its dlopen.
     custom = ops.Custom(
-        f"{library_path()}:MsOps{name}",
-        out_shape=None if traced and inferable else shapes,
+        function,
+        out_shape=None if traced and operands.inferable else shapes,
         out_dtype=None if traced and shapes != () else dtypes,
         func_type="aot",
         bprop=bprop,
     )
-    custom.add_prim_attr("reg_op_name", name)
-    custom.add_prim_attr("multi_output", len(results) > 1)
+    custom.add_prim_attr("reg_op_name", function.rpartition(":MsOps")[2])
+    custom.add_prim_attr("multi_output", len(call.results) > 1)
     # PyNative caches a kernel by its attributes and inputs, not by out_shape.
     custom.add_prim_attr("result_shapes", str(shapes))
-    if _BPROP_NEEDS_CELL and not traced and len(results) == 1:
-        return with_rule(custom, bprop, traced)
-    is_long = not traced and math.prod(results[0][0]) >= _LONG_LAUNCH
-    return _sleeping_through(custom) if is_long else custom
+    if traced:
+        rules.keep_rule_apart(custom)
+        return custom
+    # In MindSpore 2.7, higher derivatives call the bprop of ops.Custom with an argument too many.
+    if IS_2_7:
+        return rules.when_eager(custom, bprop, len(operands.sources))
+    return custom
 
 
-def _sleeping_through(custom: ops.Custom) -> Callable[..., Any]:
-    """See csrc/launches.h."""
+def _sleeping_through(custom: Function) -> Function:
+    """Has Python sleep while the kernel runs, where MindSpore would spin: see csrc/launches.h."""
 
-    def run(*operands: ms.Tensor) -> Any:
+    def run(*operands: Tensor) -> Any:
         ticket = library().MsOpsFinished()
         result = custom(*operands)
         library().MsOpsSleepThrough(ticket)
         return result
 
     return run
+
+
+def build(kernel: Kernel | CppKernel, call: Call) -> Function:
+    operands = _Operands(call)
+    if call.returns_tuple and len(call.results) == 1:
+        raise BackendError(f"For '{call.name}', a kernel's one result must not be in a tuple.")
+    if isinstance(kernel, CppKernel):
+        _add_users_operands(operands, kernel, call)
+        custom = _custom(kernel.entry_point(call.name, len(call.results)), call, operands)
+    else:
+        for operand in kernel.operands or call.tensor_names:
+            operands.add(operand)
+        custom = _custom(f"{library_path()}:MsOps{kernel.symbol}", call, operands)
+        if call.target.eager and math.prod(call.results[0].shape) >= _LONG_LAUNCH:
+            custom = _sleeping_through(custom)
+    line = f"return custom({', '.join(operands.sources)})"
+    return call.function(line, custom=custom, zeros=tensors.zeros, **operands.constants)

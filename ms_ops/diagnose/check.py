@@ -7,7 +7,9 @@ from typing import Any, Callable
 import mindspore as ms
 import numpy as np
 
-from ..ops.checks import FLOATS, Checks
+from ..compat.eager import recording_restored
+from ..dispatch import Checks
+from ..spec import FLOATS
 from . import failures, host_calls, state
 from .derivatives import EPSILONS, DerivativeCheck, alike
 from .graph import Node, compiled_nodes
@@ -23,7 +25,7 @@ def _same(first: Arrays, second: Arrays, dtypes: list[Any]) -> bool:
 def _first_run(subject: Subject, report: Report) -> tuple[list[Any], Arrays]:
     tensors = subject.prepare(PYNATIVE)
     with (
-        state.recording_restored(),
+        recording_restored(),
         host_calls.watching(report, subject.state),
         subject.state.watching(),
     ):

@@ -11,8 +11,8 @@ import mindspore as ms
 import numpy as np
 from mindspore import Tensor, nn
 
-from ..ops import searches
-from ..ops.checks import FLOATS
+from ..dispatch.assembly import interceptor
+from ..spec import FLOATS
 from . import failures, places
 from .differences import UNCLEAR, WRONG, Differences, Verdict
 from .graph import Node, compiled_nodes
@@ -43,7 +43,7 @@ class _FrozenSearches:
         self.results: list[Any] = []
         self.turn = 0
 
-    def __call__(self, search: Callable[..., Any], *operands: Any) -> Any:
+    def __call__(self, name: str, search: Callable[..., Any], *operands: Any) -> Any:
         if self.turn == len(self.results):
             self.results.append(search(*operands))
         self.turn += 1
@@ -52,11 +52,11 @@ class _FrozenSearches:
     @contextlib.contextmanager
     def replaying(self) -> Iterator[None]:
         self.turn = 0
-        token = searches.interceptor.set(self)
+        token = interceptor.set(self)
         try:
             yield
         finally:
-            searches.interceptor.reset(token)
+            interceptor.reset(token)
 
 
 class DerivativeCheck:

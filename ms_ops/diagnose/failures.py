@@ -33,11 +33,11 @@ _REPLACEMENTS = {
 }
 
 
-def headline(error: BaseException) -> str:
+def headline(error: BaseException, most: int = 200) -> str:
     """The first line of an error that says something."""
     lines = (line.strip() for line in str(error).splitlines())
     text = next((line for line in lines if line and not line.startswith("-")), "")
-    return f"{type(error).__name__}: {text[:200]}"
+    return f"{type(error).__name__}: {text[:most]}"
 
 
 def unsupported(error: BaseException, nodes: Sequence[Node]) -> Finding | None:

@@ -13,9 +13,8 @@ from typing import Any
 import mindspore as ms
 import numpy as np
 from mindspore import Parameter, Tensor, nn
-from mindspore.ops.primitive import _pynative_executor
 
-from .. import environment
+from ..compat import environment
 from . import places
 
 _SEARCH_DEPTH = 3
@@ -127,18 +126,6 @@ def to_array(value: Any) -> np.ndarray:
 
 def copy_of(value: Tensor) -> Tensor:
     return Tensor(to_array(value), value.dtype)
-
-
-@contextlib.contextmanager
-def recording_restored() -> Iterator[None]:
-    """A failed eager gradient leaves MindSpore recording, which breaks later jit calls."""
-    recording = _pynative_executor.grad_flag()
-    try:
-        yield
-    except BaseException:
-        _pynative_executor.clear_res()
-        _pynative_executor.set_grad_flag(recording)
-        raise
 
 
 @contextlib.contextmanager

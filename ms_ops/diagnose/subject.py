@@ -10,8 +10,9 @@ import mindspore as ms
 import numpy as np
 from mindspore import Tensor, nn, ops
 
-from ..ops.checks import FLOATS
-from .state import State, recording_restored, to_array
+from ..compat.eager import recording_restored
+from ..spec import FLOATS
+from .state import State, to_array
 
 PYNATIVE, GRAPH = "PYNATIVE_MODE", "GRAPH_MODE"
 

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from mindspore import Tensor, ops
 
-from ..backends.choice import Request
-from ..backends.planning import UNKNOWN, Function, Planner, Spec
-from ..backends.primitives import with_rule
+from ..dispatch import Form, Op, operator
+from ..spec import UNKNOWN, Function, Spec, is_empty, sum_dtype
 from . import prims
-from .checks import sum_dtype
 
 
 def _as_it_is(x: Tensor, like: Tensor) -> Tensor:
@@ -16,7 +14,7 @@ def _as_it_is(x: Tensor, like: Tensor) -> Tensor:
 
 
 def _unless_empty(forward: Function, x: Spec, like: Spec) -> Function:
-    empty = prims.is_empty(x.shape, like.shape)
+    empty = is_empty(x.shape, like.shape)
     return prims.constant_zeros(like.shape, x.dtype) if empty else forward
 
 
@@ -34,10 +32,13 @@ def _then_sum_if_single(earlier: Function, axis: int, like_axis: int) -> Functio
     return run
 
 
-@Planner
-def _plan_sum(x: Spec, like: Spec, wish: Request) -> Function:
+@operator
+def _sum_like(x: Spec, like: Spec) -> Op:
+    def backward(x: Tensor, like: Tensor, out: Tensor, dout: Tensor) -> tuple[Tensor, None]:
+        return broadcast_like(dout, x), None
+
     if x.shape == like.shape and UNKNOWN not in x.shape:
-        return _as_it_is
+        return Op(x, Form(_as_it_is, needs_rule=False), backward)
     # `like` has more axes than `x` only if it has one element.
     lead = len(x.shape) - len(like.shape)
     aligned = ((1,) * lead + like.shape)[max(0, -lead) :]
@@ -54,14 +55,11 @@ def _plan_sum(x: Spec, like: Spec, wish: Request) -> Function:
         total = guard(sum_unknown(reduce(prims.cast(x, wide), single), like), x)
         return prims.cast(prims.reshape(total, prims.shape_of(like)), dtype)
 
-    def rule(x: Tensor, like: Tensor, out: Tensor, dout: Tensor) -> tuple[Tensor, Tensor]:
-        return broadcast_like(dout, x), prims.zeros_like(like)
-
-    return with_rule(_unless_empty(forward, x, like), rule, wish.traced)
+    return Op(Spec(like.shape, dtype), _unless_empty(forward, x, like), backward)
 
 
-@Planner
-def _plan_broadcast(x: Spec, like: Spec, wish: Request) -> Function:
+@operator
+def _broadcast_like(x: Spec, like: Spec) -> Op:
     dtype, wide = x.dtype, prims.movable(x.dtype)
     surplus = max(0, len(x.shape) - len(like.shape))
 
@@ -69,17 +67,17 @@ def _plan_broadcast(x: Spec, like: Spec, wish: Request) -> Function:
         trimmed = prims.reshape(prims.cast(x, wide), prims.shape_of(x)[surplus:])
         return prims.cast(prims.broadcast_to(trimmed, prims.shape_of(like)), dtype)
 
-    def rule(x: Tensor, like: Tensor, out: Tensor, dout: Tensor) -> tuple[Tensor, Tensor]:
-        return sum_like(dout, x), prims.zeros_like(like)
+    def backward(x: Tensor, like: Tensor, out: Tensor, dout: Tensor) -> tuple[Tensor, None]:
+        return sum_like(dout, x), None
 
-    return with_rule(_unless_empty(forward, x, like), rule, wish.traced)
+    return Op(Spec(like.shape, dtype), _unless_empty(forward, x, like), backward)
 
 
 def sum_like(x: Tensor, like: Tensor) -> Tensor:
     """Sums ``x`` over the axes along which ``like`` was broadcast."""
-    return _plan_sum(x, like, None)(x, like)
+    return _sum_like(x, like, backend="primitives")
 
 
 def broadcast_like(x: Tensor, like: Tensor) -> Tensor:
     """Broadcasts ``x`` to the shape of ``like``."""
-    return _plan_broadcast(x, like, None)(x, like)
+    return _broadcast_like(x, like, backend="primitives")

@@ -1,18 +1,37 @@
-"""MindSpore's primitives, and small branch-free helpers over them (see Planner for why)."""
+"""MindSpore's primitives, and the small helpers over them that several families share."""
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import mindspore as ms
 from mindspore import Tensor, ops
 
-from ..backends.batching import unrolled
-from ..backends.planning import UNKNOWN, Function, Shape, unchanged
+from ..compat.tensors import (
+    cast,
+    converter,
+    movable,
+    reshape,
+    shape_of,
+    unchanged,
+    zeros,
+    zeros_like,
+)
+from ..compat.vmap import unrolled
+from ..spec import Function, Shape
+
+__all__ = [
+    "cast",
+    "converter",
+    "movable",
+    "reshape",
+    "shape_of",
+    "unchanged",
+    "zeros",
+    "zeros_like",
+]
 
 broadcast_to = ops.broadcast_to
-cast = ops.Cast()
 concat = ops.Concat(0)
 depend = ops.Depend()
 expand = ops.ExpandDims()
@@ -24,15 +43,12 @@ gather_nd = ops.GatherNd()
 logical_and = ops.LogicalAnd()
 minimum = ops.Minimum()
 reduce_sum = ops.ReduceSum()
-reshape = ops.Reshape()
 scalar = ops.ScalarToTensor()
 segment_sum = ops.UnsortedSegmentSum()
-shape_of = ops.Shape()
 size_of = ops.Size()
 stack_last = ops.Stack(-1)
 transpose = ops.Transpose()
 
-_zeros = ops.Zeros()
 _range = ops.Range(maxlen=2**36)
 vector = ops.auto_generate.TupleToTensor()
 
@@ -42,49 +58,13 @@ def arange(start: Any, stop: Any, step: Any) -> Tensor:
     return _range(start, stop, step)
 
 
-def movable(dtype: Any) -> Any:
-    """A dtype that holds ``dtype`` exactly, and that the CPU can gather, select and reshape."""
-    return ms.float32 if dtype == ms.bfloat16 else dtype
-
-
-_movable_when_traced = ops.constexpr(movable)
-
-
-def _zeros_by_cast(shape: Any, dtype: Any) -> Tensor:
-    return cast(_zeros(shape, _movable_when_traced(dtype)), dtype)
-
-
-# There, Zeros has no eager bfloat16 kernel.
-zeros = _zeros_by_cast if ms.__version__.startswith("2.7.") else _zeros
-
-
-def zeros_like(x: Tensor) -> Tensor:
-    """Unlike ZerosLike, this has a kernel for every dtype."""
-    return zeros(shape_of(x), x.dtype)
-
-
-def converter(source: Any, target: Any) -> Function:
-    """A cast, or nothing at all where the dtypes are equal."""
-
-    def convert(x: Tensor) -> Tensor:
-        return cast(x, target)
-
-    return unchanged if source == target else convert
-
-
 def constant_zeros(shape: Shape, dtype: Any) -> Function:
     """Stands in for an operator with an empty operand, which many kernels refuse."""
 
-    def run(*operands: Tensor) -> Tensor:
+    def run(*operands: Any) -> Tensor:
         return zeros(shape, dtype)
 
     return run
-
-
-def is_empty(*shapes: Shape) -> bool:
-    """Whether all the shapes are static and one of them has no elements."""
-    static = all(UNKNOWN not in shape for shape in shapes)
-    return static and any(math.prod(shape) == 0 for shape in shapes)
 
 
 def sum_guard(dynamic: bool) -> Function:
@@ -113,7 +93,7 @@ def in_range(values: Tensor, bound: Any) -> Tensor:
     return gather_nd(table, expand(narrow, 1))
 
 
-def unless(values: Tensor, refused: Tensor, bound: Any) -> Tensor:
+def fail_where(values: Tensor, refused: Tensor, bound: Any) -> Tensor:
     """Returns int32 ``values`` in [0, bound), or stops the run at the first refused one."""
     table = expand(cast(arange(0, bound, 1), ms.int32), 1)
     return gather_nd(table, stack_last((values, cast(refused, ms.int32))))

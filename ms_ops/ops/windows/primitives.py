@@ -1,42 +1,20 @@
-"""The geometry of sliding windows, and the two operators in MindSpore's primitives."""
+"""The window operators in MindSpore's primitives."""
 
 from __future__ import annotations
 
 import functools
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import mindspore as ms
 import numpy as np
 from mindspore import Tensor, ops
 
-from ..backends.batching import unrolled
-from ..backends.planning import UNKNOWN, Function, Shape, unchanged
-from . import prims
-from .checks import sum_dtype
-
-
-class Window(NamedTuple):
-    """Windows of ``size``, ``step`` apart, along axis ``dim`` >= 0 of a signal of ``shape``."""
-
-    shape: Shape
-    dim: int
-    size: int
-    step: int
-
-    @property
-    def length(self) -> int:
-        return self.shape[self.dim] if self.shape else 1
-
-    @property
-    def windows(self) -> int:
-        return UNKNOWN if self.length == UNKNOWN else (self.length - self.size) // self.step + 1
-
-    @property
-    def windows_shape(self) -> Shape:
-        if not self.shape:
-            return (self.size,)
-        return (*self.shape[: self.dim], self.windows, *self.shape[self.dim + 1 :], self.size)
+from ...compat.vmap import unrolled
+from ...spec import Function, Shape, Spec, Target, is_dynamic, is_empty, sum_dtype
+from .. import prims
+from ..prims import unchanged
+from .geometry import Window
 
 
 def _positions(length: Any, size: int, step: int) -> Tensor:
@@ -47,11 +25,9 @@ def _positions(length: Any, size: int, step: int) -> Tensor:
     return prims.expand(starts, 1) + prims.arange(0, size, 1)
 
 
-def unfold(window: Window, dtype: Any) -> Function:
+def unfold(window: Window, dtype: Any, target: Target) -> Function:
     """Returns ``x -> windows``."""
     shape, dim, size, step = window
-    if prims.is_empty(window.windows_shape):
-        return prims.constant_zeros(window.windows_shape, dtype)
     widen = prims.converter(dtype, prims.movable(dtype))
     narrow = prims.converter(prims.movable(dtype), dtype)
     size_last = (*range(dim + 1), *range(dim + 2, len(shape) + 1), dim + 1)
@@ -71,20 +47,21 @@ def unfold(window: Window, dtype: Any) -> Function:
     return along_last_axis if dim == len(shape) - 1 else along_earlier_axis
 
 
-def fold(window: Window, dtype: Any, dynamic: bool, onnx: bool) -> Function:
-    """Returns ``(grad_out, sizes) -> signal``."""
-    if not dynamic and prims.is_empty(window.windows_shape):
+def unfold_grad(window: Window, grad_out: Spec, target: Target) -> Function:
+    """Returns ``(grad_out, input_sizes) -> signal``."""
+    dtype, dynamic = grad_out.dtype, is_dynamic(window.shape, grad_out.shape)
+    if not dynamic and is_empty(window.windows_shape):
         return prims.constant_zeros(window.shape, dtype)
     wide = sum_dtype(dtype)
     widen, narrow = prims.converter(dtype, wide), prims.converter(wide, dtype)
-    add = _adder(window, dynamic, onnx)(window, wide)
+    add = _adder(window, dynamic, target.onnx)(window, wide)
     shape, dim, size, step = window
 
-    def run_static(grad_out: Tensor, sizes: Tensor) -> Tensor:
+    def run_static(grad_out: Tensor) -> Tensor:
         return narrow(add(widen(grad_out), shape))
 
-    def run_dynamic(grad_out: Tensor, sizes: Tensor) -> Tensor:
-        signal = prims.shape_of(sizes)[1:]
+    def run_dynamic(grad_out: Tensor, input_sizes: Any) -> Tensor:
+        signal = tuple(input_sizes)
         windows = (signal[dim] - size) // step + 1
         wanted = signal[:dim] + (windows,) + signal[dim + 1 :] + (size,)
         too_short = size // (signal[dim] + 1)
@@ -173,7 +150,7 @@ def _add_by_lookup(window: Window, dtype: Any) -> Function:
 
 def _cutter(rank: int, axis: int) -> Function:
     """Returns ``(x, begin, end) -> x[begin:end]`` along one axis."""
-    strided_slice, strides = ops.StridedSlice(), (1,) * rank
+    strided_slice, strides = unrolled(ops.StridedSlice()), (1,) * rank
     before, after = (0,) * axis, (0,) * (rank - axis - 1)
 
     def cut(x: Tensor, begin: Any, end: Any) -> Tensor:

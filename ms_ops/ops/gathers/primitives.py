@@ -7,9 +7,8 @@ from typing import Any
 import mindspore as ms
 from mindspore import Tensor, ops
 
-from ..backends.planning import Function, Spec
-from . import prims
-from .checks import is_dynamic, sum_dtype
+from ...spec import Function, Spec, Target, is_dynamic, is_empty, sum_dtype
+from .. import prims
 
 _corners = ops.Split(2, 3)
 
@@ -45,7 +44,7 @@ def _add_perhaps_none(points: Tensor, idx: Tensor, rows: Tensor) -> Tensor:
     return prims.reshape(prims.gather(sums, prims.arange(0, total, 1), 0), (batch, count, channels))
 
 
-def gather(points: Spec, idx: Spec) -> Function:
+def gather(points: Spec, idx: Spec, target: Target) -> Function:
     """Returns ``(points, idx) -> rows``."""
     wide = prims.movable(points.dtype)
     widen, narrow = prims.converter(points.dtype, wide), prims.converter(wide, points.dtype)
@@ -62,8 +61,10 @@ def _casts(dtype: Any) -> tuple[Function, Function]:
     return prims.converter(dtype, sum_dtype(dtype)), prims.converter(sum_dtype(dtype), dtype)
 
 
-def scatter(points: Spec, idx: Spec, rows: Spec) -> Function:
+def scatter(points: Spec, idx: Spec, rows: Spec, target: Target) -> Function:
     """Returns ``(points, idx, rows) -> sums``."""
+    if is_empty(rows.shape) and not is_dynamic(points.shape):
+        return prims.constant_zeros(points.shape, rows.dtype)
     widen, narrow = _casts(rows.dtype)
     add = _add_perhaps_none if is_dynamic(rows.shape) else _add
 
@@ -73,7 +74,7 @@ def scatter(points: Spec, idx: Spec, rows: Spec) -> Function:
     return run
 
 
-def interpolate(points: Spec, idx: Spec, weight: Spec) -> Function:
+def three_interpolate(points: Spec, idx: Spec, weight: Spec, target: Target) -> Function:
     """Returns ``(points, idx, weight) -> rows``."""
     widen, narrow = _casts(points.dtype)
     guard = prims.shape_guard(is_dynamic(points.shape[:1], idx.shape, weight.shape))
@@ -89,8 +90,12 @@ def interpolate(points: Spec, idx: Spec, weight: Spec) -> Function:
     return run
 
 
-def spread(points: Spec, idx: Spec, weight: Spec, rows: Spec) -> Function:
+def three_interpolate_grad(
+    points: Spec, idx: Spec, weight: Spec, rows: Spec, target: Target
+) -> Function:
     """Returns ``(points, idx, weight, rows) -> sums``."""
+    if is_empty(rows.shape) and not is_dynamic(points.shape):
+        return prims.constant_zeros(points.shape, rows.dtype)
     widen, narrow = _casts(rows.dtype)
     add = _add_perhaps_none if is_dynamic(rows.shape) else _add
     guard = prims.shape_guard(is_dynamic(points.shape, idx.shape, weight.shape, rows.shape))
@@ -105,8 +110,10 @@ def spread(points: Spec, idx: Spec, weight: Spec, rows: Spec) -> Function:
     return run
 
 
-def dot(points: Spec, idx: Spec, rows: Spec) -> Function:
+def three_dot(points: Spec, idx: Spec, rows: Spec, target: Target) -> Function:
     """Returns ``(points, idx, rows) -> one product for each index``."""
+    if is_empty(rows.shape) and not is_dynamic(idx.shape):
+        return prims.constant_zeros(idx.shape, sum_dtype(points.dtype))
     widen, _ = _casts(points.dtype)
 
     def run(points: Tensor, idx: Tensor, rows: Tensor) -> Tensor:

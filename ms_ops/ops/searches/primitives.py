@@ -12,10 +12,9 @@ import mindspore as ms
 import numpy as np
 from mindspore import Tensor, ops
 
-from ..backends.batching import unrolled
-from ..backends.planning import Function, Shape, Spec
-from . import prims
-from .checks import is_dynamic, sum_dtype
+from ...compat.vmap import unrolled
+from ...spec import Function, Shape, Spec, Target, is_dynamic, sum_dtype
+from .. import prims
 
 # The most point-query distances that exist at once, unless a single query needs more.
 CHUNK_PAIRS = 2**22
@@ -77,7 +76,7 @@ def _lengths(xyz: Spec, lengths: Spec | None) -> Function:
         batch, count, axes = prims.shape_of(xyz)
         lengths = guard(lengths, prims.shape_of(lengths) + (axes,), (batch, 3))
         lengths = prims.in_range(lengths, count + 1)
-        return prims.unless(lengths, lengths < 1, count + 1)
+        return prims.fail_where(lengths, lengths < 1, count + 1)
 
     return full if lengths is None else ragged
 
@@ -92,11 +91,11 @@ def _constants(xyz: Spec, *values: float) -> list[Tensor]:
     return [Tensor(np.array(value, real)) for value in values]
 
 
-def sample(xyz: Spec, lengths: Spec | None, start: Any, npoint: int) -> Function:
+def farthest_point_sample(
+    xyz: Spec, lengths: Spec | None, start: Any, npoint: int, target: Target
+) -> Function:
     """Returns ``(xyz, lengths, start) -> idx``."""
     no_clouds = prims.constant_zeros((0, npoint), ms.int32)
-    if prims.is_empty(xyz.shape):
-        return no_clouds
     checked_lengths = _lengths(xyz, lengths)
     per_cloud = len(start.shape) if isinstance(start, Spec) else 0
     guard = prims.shape_guard(bool(per_cloud) and is_dynamic(xyz.shape[:1], start.shape))
@@ -118,7 +117,7 @@ def sample(xyz: Spec, lengths: Spec | None, start: Any, npoint: int) -> Function
         lengths = checked_lengths(xyz, lengths)
         start = guard(start, prims.shape_of(start), (batch,))
         latest = prims.in_range(start, count) + prims.zeros((batch,), ms.int32)
-        latest = prims.unless(latest, latest >= lengths, count)
+        latest = prims.fail_where(latest, latest >= lengths, count)
         usable = _usable(xyz, lengths)
         cloud = _planes(xyz, usable, zero)
         # A start that is not finite is infinitely far from every point.
@@ -136,7 +135,13 @@ def sample(xyz: Spec, lengths: Spec | None, start: Any, npoint: int) -> Function
             return no_clouds()
         return run(xyz, lengths, start)
 
-    return run_unless_empty if is_dynamic(xyz.shape[:1]) else run
+    from_tensor = run_unless_empty if is_dynamic(xyz.shape[:1]) else run
+    first = None if isinstance(start, Spec) else Tensor(int(start), ms.int32)
+
+    def from_constant(xyz: Tensor, lengths: Tensor | None) -> Tensor:
+        return from_tensor(xyz, lengths, first)
+
+    return from_tensor if first is None else from_constant
 
 
 def _in_chunks(search: Function, xyz: Spec, queries: Spec, slots: int) -> Function:
@@ -169,7 +174,9 @@ def _in_chunks(search: Function, xyz: Spec, queries: Spec, slots: int) -> Functi
     return run
 
 
-def _unless_no_queries(search: Function, queries: Spec, *results: tuple[Shape, Any]) -> Function:
+def _unless_no_queries(
+    search: Function, xyz: Spec, queries: Spec, *results: tuple[Shape, Any]
+) -> Function:
     """Many kernels refuse empty operands. Each result is a shape for each query, and a dtype."""
     (first_shape, first_dtype), (second_shape, second_dtype) = results
 
@@ -184,12 +191,10 @@ def _unless_no_queries(search: Function, queries: Spec, *results: tuple[Shape, A
             return nothing(xyz, lengths, queries)
         return search(xyz, lengths, queries)
 
-    if is_dynamic(queries.shape):
-        return decide
-    return nothing if prims.is_empty(queries.shape) else search
+    return decide if is_dynamic(xyz.shape, queries.shape) else search
 
 
-def nearest(xyz: Spec, lengths: Spec | None, queries: Spec, k: int) -> Function:
+def knn_point(xyz: Spec, lengths: Spec | None, queries: Spec, k: int, target: Target) -> Function:
     """Returns ``(xyz, lengths, queries) -> (squared distances, idx)``."""
     dtype = sum_dtype(xyz.dtype)
     checked_lengths = _lengths(xyz, lengths)
@@ -229,10 +234,12 @@ def nearest(xyz: Spec, lengths: Spec | None, queries: Spec, k: int) -> Function:
         dx, dy, dz = _axes(_pick(xyz, idx, 1) - prims.expand(queries, 2))
         return prims.select(found, dx * dx + dy * dy + dz * dz, infinity), idx
 
-    return _unless_no_queries(run, queries, ((k,), dtype), ((k,), ms.int32))
+    return _unless_no_queries(run, xyz, queries, ((k,), dtype), ((k,), ms.int32))
 
 
-def ball(xyz: Spec, lengths: Spec | None, queries: Spec, nsample: int, limit: Tensor) -> Function:
+def query_ball_point(
+    xyz: Spec, lengths: Spec | None, queries: Spec, nsample: int, limit: Tensor, target: Target
+) -> Function:
     """Returns ``(xyz, lengths, queries) -> (idx, count)``."""
     checked_lengths = _lengths(xyz, lengths)
     (nowhere,) = _constants(xyz, math.inf)
@@ -255,4 +262,4 @@ def ball(xyz: Spec, lengths: Spec | None, queries: Spec, nsample: int, limit: Te
         count = prims.reduce_sum(prims.cast(found, ms.int32), 2)
         return prims.select(found, idx, filler), prims.cast(count, ms.int32)
 
-    return _unless_no_queries(run, queries, ((nsample,), ms.int32), ((), ms.int32))
+    return _unless_no_queries(run, xyz, queries, ((nsample,), ms.int32), ((), ms.int32))

@@ -1,0 +1,100 @@
+"""One planned call, as a back end sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from mindspore import ops
+
+from ..compat import rules, source, tensors
+from ..spec import Function, Shape, Spec, Target
+
+
+@dataclass(frozen=True)
+class Call:
+    """In the functions that are written for a call, argument number n is the variable ``a<n>``."""
+
+    name: str
+    arguments: dict[str, Any]  # a Spec for each tensor, and each other value as it is
+    results: tuple[Spec, ...]
+    returns_tuple: bool
+    # (*tensors, out, dout) -> a gradient for each tensor argument.
+    rule: Function
+    target: Target
+
+    @property
+    def variables(self) -> list[str]:
+        return [f"a{number}" for number in range(len(self.arguments))]
+
+    @property
+    def tensor_names(self) -> list[str]:
+        return [name for name, value in self.arguments.items() if isinstance(value, Spec)]
+
+    @property
+    def tensor_variables(self) -> list[str]:
+        return [self.variable(name) for name in self.tensor_names]
+
+    @property
+    def shapes(self) -> list[Shape]:
+        """Those of the tensor arguments and the results."""
+        specs = (*(self.arguments[name] for name in self.tensor_names), *self.results)
+        return [spec.shape for spec in specs]
+
+    def variable(self, name: str) -> str:
+        return f"a{list(self.arguments).index(name)}"
+
+    def function(self, *lines: str, **helpers: Any) -> Function:
+        """A function of all the arguments. Its lines may use ``shape_of``, as Extents do."""
+        return source.function(self.variables, *lines, shape_of=tensors.shape_of, **helpers)
+
+    def kernel_bprop(self, operands: Sequence[str]) -> Function:
+        """The bprop of a kernel whose operands are these expressions.
+
+        Each tensor argument is among them. Any other operand is a constant, and is returned as
+        its own gradient, which costs no launch.
+        """
+        given = self.tensor_variables
+        names = [
+            operand if operand in given else f"constant{number}"
+            for number, operand in enumerate(operands)
+        ]
+        results = (f"gradients[{given.index(name)}]" if name in given else name for name in names)
+        return source.function(
+            [*names, "out", "dout"],
+            f"gradients = rule({', '.join([*given, 'out', 'dout'])})",
+            f"return {source.as_tuple(results)}",
+            rule=self.rule,
+        )
+
+    def with_rule(self, forward: Function, may_return_view: bool = True) -> Function:
+        """``forward``, a function of all the arguments, differentiated by the call's rule."""
+        given, everything = ", ".join(self.tensor_variables), ", ".join(self.variables)
+        if not self.target.eager:
+            results = len(self.results) if self.returns_tuple else None
+            attach = rules.in_graph(self.rule, len(self.tensor_names), results)
+            # Without these stops, a graph that later changes an argument in place may not link.
+            stopped = [
+                f"stop_gradient({name})" if name in self.tensor_variables else name
+                for name in self.variables
+            ]
+            line = f"return attach(forward({', '.join(stopped)}), {given})"
+            return self.function(
+                line, attach=attach, forward=forward, stop_gradient=ops.StopGradient()
+            )
+        # An eager plan serves one set of constants, so they need not pass through the Cell.
+        constants = {
+            self.variable(name): value
+            for name, value in self.arguments.items()
+            if not isinstance(value, Spec)
+        }
+        of_tensors = source.function(
+            self.tensor_variables,
+            f"return finish(forward({everything}))",
+            finish=rules.copied if may_return_view else tensors.unchanged,
+            forward=forward,
+            **constants,
+        )
+        recorded = rules.when_eager(of_tensors, self.rule, len(self.tensor_names))
+        return self.function(f"return recorded({given})", recorded=recorded)

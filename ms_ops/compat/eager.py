@@ -1,0 +1,64 @@
+"""The state of PyNative mode's executor, and what an eager call needs in order to be safe.
+
+Pinned by test_threads in tests/test_python_life.py and test_mixed_precision in
+tests/test_features.py.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+from collections.abc import Iterator
+from typing import Any, Callable
+
+from .private import find
+
+_executor = find("mindspore.ops.primitive:_pynative_executor", "calls in PyNative mode")
+_set_precision = find(
+    "mindspore.ops.primitive:_pynative_executor._executor.set_mixed_precision_type",
+    "calls in PyNative mode",
+)
+_AS_GIVEN = find("mindspore._c_expression:MixedPrecisionType.NOTSET", "calls in PyNative mode")
+
+# Whether operators are being recorded for a gradient.
+is_recording: Callable[[], bool] = find(
+    "mindspore.ops.primitive:_pynative_executor._executor.requires_grad", "eager gradients"
+)
+# Waits for every queued operator, and raises the error of one that failed.
+synchronize: Callable[[], None] = _executor.sync
+
+# Held during each eager call, because MindSpore's dispatch is not thread-safe.
+launch_lock = threading.RLock()
+os.register_at_fork(after_in_child=launch_lock._at_fork_reinit)  # type: ignore[attr-defined]
+
+
+def guard_eager_call(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Runs ``function`` under the launch lock, and with its operands' dtypes as they are given.
+
+    Under ``Cell.to_float``, PyNative mode casts the operands of each primitive. That would hand a
+    kernel other dtypes than were planned, and round float32 sums and coordinates to float16.
+    """
+
+    def run(*operands: Any) -> Any:
+        with launch_lock:
+            _set_precision(_AS_GIVEN, True)
+            # No `finally`: an operator that fails empties MindSpore's stack of precisions, and
+            # popping an empty stack crashes the next call.
+            result = function(*operands)
+            _set_precision(_AS_GIVEN, False)
+            return result
+
+    return run
+
+
+@contextlib.contextmanager
+def recording_restored() -> Iterator[None]:
+    """A failed eager gradient leaves MindSpore recording, which breaks later jit calls."""
+    recording = _executor.grad_flag()
+    try:
+        yield
+    except BaseException:
+        _executor.clear_res()
+        _executor.set_grad_flag(recording)
+        raise

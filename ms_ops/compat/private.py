@@ -1,0 +1,51 @@
+"""Looks up MindSpore's private names, so that a missing one fails only the feature that needs it.
+
+Pinned by tests/test_compat.py.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+from typing import Any, NoReturn
+
+import mindspore as ms
+
+IS_2_7 = ms.__version__.startswith("2.7.")
+
+
+class Missing:
+    """Stands in for a private name that this MindSpore lacks. It is false, and raises if used."""
+
+    def __init__(self, name: str, feature: str) -> None:
+        self.message = (
+            f"ms_ops needs '{name}' for {feature}, and MindSpore {ms.__version__} has no such "
+            "name. Install a release of MindSpore from 2.7 to 2.10."
+        )
+
+    def __bool__(self) -> bool:
+        return False
+
+    def __call__(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise RuntimeError(self.message)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return self
+
+
+# Every lookup so far, for the test that none is missing.
+looked_up: dict[str, Any] = {}
+
+
+def find(name: str, feature: str) -> Any:
+    """The object named ``"module:attribute.path"``, or a Missing that names ``feature``."""
+    module, _, path = name.partition(":")
+    found: Any
+    try:
+        found = functools.reduce(getattr, path.split("."), importlib.import_module(module))
+    except (ImportError, AttributeError):
+        found = Missing(name, feature)
+    looked_up[name] = found
+    return found

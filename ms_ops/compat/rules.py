@@ -1,0 +1,102 @@
+"""Gives a function of primitives an explicit backward rule, in a graph and in PyNative mode.
+
+Pinned by tests/test_mindspore_facts.py.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from typing import Any, Callable
+
+import mindspore as ms
+from mindspore import Tensor, nn, ops
+
+from . import source
+from .eager import is_recording
+
+_identity, _stop_gradient = ops.Identity(), ops.StopGradient()
+_rule_numbers = itertools.count()
+
+
+def keep_rule_apart(primitive: ops.Primitive) -> None:
+    """A graph reuses the bprop of a primitive for all with the same name and attributes."""
+    primitive.add_prim_attr("ms_ops_rule", next(_rule_numbers))
+
+
+class _RuleCarrier(ops.InsertGradientOf):
+    """The identity on a tuple, with a bprop of its own. The compiler removes it after autodiff."""
+
+    def __init__(self, bprop: Callable[..., Any]) -> None:
+        ops.Primitive.__init__(self, "InsertGradientOf")
+        self.rule = bprop
+        keep_rule_apart(self)
+
+    def get_bprop(self) -> Callable[..., Any]:
+        return self.rule
+
+
+def in_graph(rule: Callable[..., Any], operands: int, results: int | None) -> Callable[..., Any]:
+    """Returns ``(result, *operands) -> result``, under the ``rule(*operands, out, dout)``.
+
+    ``results`` is the length of a result that is a tuple. A Cell's ``bprop`` would not do: under
+    one, any ``if``, as in ``ops.zeros_like``, fails with "The func graph is empty".
+    """
+    names = [f"a{number}" for number in range(operands)]
+    count = results or 1
+    parts = [f"result[{number}]" for number in range(count)] if results else ["result"]
+
+    def results_in(packed: str) -> str:
+        return f"{packed}[:{count}]" if results else f"{packed}[0]"
+
+    given = "".join(f"packed[{count + number}], " for number in range(operands))
+    bprop = source.function(
+        ["packed", "out", "dout"],
+        f"return (dout[:{count}] + rule({given}{results_in('out')}, {results_in('dout')}),)",
+        rule=rule,
+    )
+    packed = source.as_tuple([*(f"stop_gradient({part})" for part in parts), *names])
+    return source.function(
+        ["result", *names],
+        f"return {results_in(f'carrier({packed})')}",
+        carrier=_RuleCarrier(bprop),
+        stop_gradient=_stop_gradient,
+    )
+
+
+@functools.cache
+def _cell_class(operands: int) -> Any:
+    """One class for each number of operands, because a Cell's bprop may not take *args."""
+    names = "".join(f"a{number}, " for number in range(operands))
+    definition = f"""class WithRule(Cell):
+    def construct(self, {names}):
+        return self.forward({names})
+
+    def bprop(self, {names}out, dout):
+        return self.rule({names}out, dout)"""
+    return source.define(definition, "WithRule", {"Cell": nn.Cell})
+
+
+def when_eager(
+    forward: Callable[..., Any], rule: Callable[..., Any], operands: int
+) -> Callable[..., Any]:
+    """``forward``, with the gradients ``rule(*operands, out, dout)``. It must return no view."""
+
+    @functools.cache
+    def cell() -> nn.Cell:
+        made = _cell_class(operands)(auto_prefix=False)
+        made.forward, made.rule = forward, rule
+        return made
+
+    def run(*tensors: Tensor) -> Any:
+        return cell()(*tensors) if is_recording() else forward(*tensors)
+
+    return run
+
+
+def copied(result: Any) -> Any:
+    """In PyNative mode, higher derivatives of a Cell with a bprop are 0 if it returns a view."""
+    if isinstance(result, tuple):
+        return tuple(map(copied, result))
+    # The CPU has no bfloat16 kernel for Identity.
+    return result * 1 if result.dtype == ms.bfloat16 else _identity(result)

@@ -1,0 +1,62 @@
+"""Zeros and casts that have a kernel for every dtype. Pinned by the bfloat16 tests of the table."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Callable
+
+import mindspore as ms
+from mindspore import Tensor, ops
+
+from .private import IS_2_7
+
+cast = ops.Cast()
+reshape = ops.Reshape()
+shape_of = ops.Shape()
+_zeros = ops.Zeros()
+
+
+def unchanged(x: Tensor) -> Tensor:
+    """The identity, which a plan picks for a step that it skips."""
+    return x
+
+
+def movable(dtype: Any) -> Any:
+    """A dtype that holds ``dtype`` exactly, and that the CPU can gather, select and reshape."""
+    return ms.float32 if dtype == ms.bfloat16 else dtype
+
+
+_movable_when_traced = ops.constexpr(movable)
+
+
+def _zeros_by_cast(shape: Any, dtype: Any) -> Tensor:
+    return cast(_zeros(shape, _movable_when_traced(dtype)), dtype)
+
+
+# MindSpore 2.7 has no eager bfloat16 kernel for Zeros.
+zeros = _zeros_by_cast if IS_2_7 else _zeros
+
+
+def zeros_like(x: Tensor) -> Tensor:
+    """Unlike ZerosLike, this has a kernel for every dtype."""
+    return zeros(shape_of(x), x.dtype)
+
+
+# The compiler drops a ZerosLike from a sum of gradients, where other zeros are really added.
+no_gradient = ops.ZerosLike()
+ZEROS_LIKE_DTYPES = (ms.float16, ms.float32, ms.float64)
+
+
+def converter(source: Any, target: Any) -> Callable[[Tensor], Tensor]:
+    """A cast, or nothing at all where the dtypes are equal."""
+
+    def convert(x: Tensor) -> Tensor:
+        return cast(x, target)
+
+    return unchanged if source == target else convert
+
+
+def empty(shape: Sequence[int], dtype: Any = ms.int8) -> Tensor:
+    """A tensor of shape (0, *shape), which carries numbers in its shape."""
+    # NumPy refuses an empty array whose other extents have a large product.
+    return Tensor(shape=(0, *shape), dtype=dtype)

@@ -1,0 +1,42 @@
+"""Runs Python on the shapes and dtypes of a call while a graph is traced.
+
+``ops.constexpr`` does that for constants only. Pinned by tests/test_compat.py.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from mindspore import ops
+from mindspore.common import dtype as mstype
+
+from ..spec import VARIABLE, Spec
+
+
+def _described(dtype: Any, shape: Any, value: Any) -> Any:
+    if isinstance(dtype, mstype.TensorType):
+        return Spec(tuple(shape), dtype.element_type())
+    if isinstance(dtype, (tuple, list)):
+        values = (None,) * len(dtype) if value is None else value
+        return tuple(map(_described, dtype, shape, values))
+    return VARIABLE if value is None and isinstance(dtype, mstype.typing.Number) else value
+
+
+class TraceTime(ops.PrimitiveWithInfer):
+    """In a graph, a call of this leaves no node, and is the constant that ``when_traced`` returns.
+
+    That method sees each tensor as a Spec, and each number that is not constant as VARIABLE.
+    """
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.set_const_prim(True)
+        self.add_prim_attr("constexpr_prim", True)
+        self.add_prim_attr("forbid_reuse_result", True)
+
+    def when_traced(self, *arguments: Any) -> Any:
+        raise NotImplementedError
+
+    def __infer__(self, *traced: dict[str, Any]) -> dict[str, Any]:
+        arguments = [_described(item["dtype"], item["shape"], item["value"]) for item in traced]
+        return {"dtype": None, "shape": None, "value": self.when_traced(*arguments)}

@@ -1,0 +1,47 @@
+"""Works round MindSpore's broken ``vmap`` rules, for this package's own primitives only.
+
+Several rules fail on an operand that is not batched, or has fewer axes. With no rule, MindSpore
+calls the primitive once for each sample, as it does ops.Custom. Pinned by the vmap tests in
+tests/test_features.py and tests/test_compat.py.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from mindspore import ops
+
+from .private import find
+
+_rule_getters = find("mindspore.ops._vmap.vmap_base:vmap_rules_getters", "vmap")
+_MARK = "ms_ops_unrolled"
+
+
+def _is_marked(primitive: Any) -> bool:
+    if isinstance(primitive, ops.Primitive):
+        return _MARK in primitive.attrs
+    return primitive.has_label(_MARK)
+
+
+@functools.cache
+def _exempt_marked(name: str) -> None:
+    stock = _rule_getters.get(name, None)
+    latest_was_marked = False
+
+    def get_rule(primitive: Any, axis_size: int) -> Any:
+        nonlocal latest_was_marked
+        # Given no rule, older releases ask once more, with the primitive's name alone.
+        marked = latest_was_marked if isinstance(primitive, str) else _is_marked(primitive)
+        latest_was_marked = marked and not isinstance(primitive, str)
+        return None if marked else stock(primitive, axis_size)
+
+    if stock is not None:
+        _rule_getters[name] = get_rule
+
+
+def unrolled(primitive: ops.Primitive) -> ops.Primitive:
+    """Marks one instance of a primitive to be run sample by sample under ``vmap``."""
+    if _rule_getters:
+        _exempt_marked(primitive.name)
+    return primitive.add_prim_attr(_MARK, True)

@@ -1,0 +1,28 @@
+"""Turns the declaration of an operator into a function, on the back end that is chosen for it."""
+
+from ..backends.akg import Kernel as AkgKernel
+from ..backends.akg import akg_dtype
+from ..backends.cpp import CppKernel
+from ..backends.native import LARGEST_INTEGER, Extents, Integers
+from ..backends.native import Kernel as NativeKernel
+from ..backends.primitives import Form
+from .checks import Checks, OperatorCell
+from .op import AS_PRIMITIVES, Op, PerTarget
+from .planning import operator
+
+__all__ = [
+    "AS_PRIMITIVES",
+    "LARGEST_INTEGER",
+    "AkgKernel",
+    "Checks",
+    "CppKernel",
+    "Extents",
+    "Form",
+    "Integers",
+    "NativeKernel",
+    "Op",
+    "OperatorCell",
+    "PerTarget",
+    "akg_dtype",
+    "operator",
+]

@@ -1,0 +1,207 @@
+"""Makes the function for one call: from its declaration, on the back end that is chosen."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import warnings
+from contextvars import ContextVar
+from typing import Any, Callable
+
+from mindspore import Tensor, ops
+
+from ..backends import primitives
+from ..backends.call import Call
+from ..backends.primitives import Form
+from ..compat import eager, graph_cache, source, tensors
+from ..spec import UNKNOWN, BackendError, Function, Spec, is_dynamic, is_empty
+from . import choice, conformance, pinning
+from .checks import Checks, is_integer
+from .op import AS_PRIMITIVES, Op, PerTarget
+
+_stop_gradient = ops.StopGradient()
+
+# Called in place of each eager operator that has no gradient, as ``interceptor(name, function,
+# *arguments)``. The checker holds results still with it, or their zero gradient would look wrong.
+interceptor: ContextVar[Function | None] = ContextVar("interceptor", default=None)
+
+
+def _checked_results(check: Checks, op: Any) -> tuple[Spec, ...]:
+    if not isinstance(op, Op):
+        raise TypeError(f"For '{check.op}', the declaration must return an Op, but got {op!r}.")
+    results: Any = op.result if _returns_tuple(op) else (op.result,)
+    for result in results or (None,):
+        shape = result.shape if isinstance(result, Spec) else None
+        is_shape = isinstance(shape, (tuple, list))
+        if not (is_shape and all(is_integer(n) and n >= UNKNOWN for n in shape or ())):
+            rule = "be a Spec of a shape and a dtype, or a tuple of them"
+            raise TypeError(check.message("result", rule, repr(op.result)))
+    return tuple(Spec(check.result(tuple(shape)), dtype) for shape, dtype in results)
+
+
+def _returns_tuple(op: Op) -> bool:
+    return isinstance(op.result, (tuple, list)) and not isinstance(op.result, Spec)
+
+
+def _check_arguments(check: Checks, arguments: dict[str, Any]) -> None:
+    for name, value in arguments.items():
+        if isinstance(value, Spec):
+            check.tensor(name, value)
+        elif isinstance(value, tuple) and any(isinstance(item, (Spec, Tensor)) for item in value):
+            rule = "not hold tensors: pass each as an argument of its own"
+            raise TypeError(check.message(name, rule, f"a sequence of {len(value)}"))
+    if not any(isinstance(value, Spec) for value in arguments.values()):
+        raise TypeError(f"For '{check.op}', some argument must be a Tensor, but got {arguments}.")
+
+
+def _describe(check: Checks, op: Op, arguments: dict[str, Any], request: choice.Request) -> Call:
+    results = _checked_results(check, op)
+    _check_arguments(check, arguments)
+    for field in ("primitives", "backward"):
+        conformance.check_captures(check, field, getattr(op, field))
+    cast = {name: Spec(arguments[name].shape, dtype) for name, dtype in (op.casts or {}).items()}
+    arguments = {**arguments, **cast}
+    declared = results if _returns_tuple(op) else results[0]
+    rule = conformance.checked_rule(
+        check.op, op.backward, arguments, declared, request.target.eager
+    )
+    return Call(check.op, arguments, results, _returns_tuple(op), rule, request.target)
+
+
+def _of_all_arguments(call: Call, field: str, function: Any, finish: Function) -> Function:
+    names = conformance.operand_names(Checks(call.name), field, function, call.arguments)
+    line = f"return finish(function({', '.join(map(call.variable, names))}))"
+    return call.function(line, function=function, finish=finish)
+
+
+def _primitives_form(op: Op, call: Call) -> Form:
+    given = op.primitives(call.target) if isinstance(op.primitives, PerTarget) else op.primitives
+    form = given if isinstance(given, Form) else Form(given)
+    declared = call.results if call.returns_tuple else call.results[0]
+    checked = conformance.result_checker(call.name, declared, call.target.eager)
+    forward = _of_all_arguments(call, "primitives", form.forward, checked)
+    return form._replace(forward=forward, needs_rule=form.needs_rule and op.backward is not None)
+
+
+def _empty_form(call: Call) -> Form:
+    """Stands in for an operator whose results are empty, which many kernels refuse."""
+    parts = [f"zeros(*results[{number}])" for number in range(len(call.results))]
+    line = f"return {source.as_tuple(parts) if call.returns_tuple else parts[0]}"
+    results = tuple(map(tuple, call.results))
+    return Form(call.function(line, zeros=tensors.zeros, results=results), may_return_view=False)
+
+
+def _on_backend(backend: str, op: Op, call: Call) -> Function:
+    kernel = getattr(op, backend)
+    # The native kernels take empty tensors, and check their other operands even then.
+    empty = not is_dynamic(*call.shapes) and all(is_empty(spec.shape) for spec in call.results)
+    if empty and backend != "native":
+        return primitives.build(_empty_form(call), call)
+    if backend != "primitives" and isinstance(kernel, PerTarget):
+        kernel = kernel(call.target)
+    if backend == "primitives" or kernel is AS_PRIMITIVES:
+        return primitives.build(_primitives_form(op, call), call)
+    return choice.BACKENDS[backend].build(kernel, call)
+
+
+def _with_casts_and_stops(
+    function: Function, op: Op, call: Call, given: dict[str, Any]
+) -> Function:
+    """Casts the arguments, and cuts an operator with no backward rule off from the gradient."""
+    operands, dtypes = [], {}
+    for name, value in call.arguments.items():
+        operand = variable = call.variable(name)
+        if isinstance(value, Spec) and op.backward is None:
+            operand = f"stop_gradient({operand})"
+        if isinstance(value, Spec) and value.dtype != given[name].dtype:
+            operand, dtypes[f"dtype_{variable}"] = f"cast({operand}, dtype_{variable})", value.dtype
+        operands.append(operand)
+    if operands == call.variables:
+        return function
+    result = "out"
+    if op.backward is None:
+        parts = (f"stop_gradient(out[{number}])" for number in range(len(call.results)))
+        result = source.as_tuple(parts) if call.returns_tuple else "stop_gradient(out)"
+    return call.function(
+        f"out = function({', '.join(operands)})",
+        f"return {result}",
+        function=function,
+        stop_gradient=_stop_gradient,
+        cast=tensors.cast,
+        **dtypes,
+    )
+
+
+def _for_eager_use(function: Function, op: Op, call: Call, backend: str) -> Function:
+    guarded = eager.guard_eager_call(function)
+    if op.check_values and backend != "native":
+        check_values = _of_all_arguments(call, "check_values", op.check_values, tensors.unchanged)
+        everything = ", ".join(call.variables)
+        lines = f"check_values({everything})", f"return guarded({everything})"
+        guarded = call.function(*lines, check_values=check_values, guarded=guarded)
+
+    def interceptable(*arguments: Any) -> Any:
+        intercept = interceptor.get()
+        return intercept(call.name, guarded, *arguments) if intercept else guarded(*arguments)
+
+    return guarded if op.backward else interceptable
+
+
+@functools.cache
+def _warn_of_compile_cache(op: str, backend: str) -> None:
+    warnings.warn(
+        f"For '{op}', MindSpore's compile cache will replay backend='{backend}' until your source "
+        "files change, whatever the argument is on a later run. To choose a back end at run time, "
+        "use ms_ops.use_backend or MS_OPS_BACKEND.",
+        RuntimeWarning,
+        stacklevel=1,
+    )
+
+
+def choose(
+    name: str, declare: Callable[[str], Op], arguments: dict[str, Any], request: choice.Request
+) -> tuple[str, Op, Call]:
+    """The back end for a call. ``declare(backend)`` runs the operator's declaration."""
+    choice.require_name(name, request.name, request.origin)
+    op = declare(request.name)
+    call = _describe(Checks(name), op, arguments, request)
+    if request.target.onnx and op.onnx_lacks:
+        raise BackendError(
+            f"For '{name}', MindSpore's ONNX exporter has no {op.onnx_lacks}. Export to MindIR "
+            "instead, or compute this outside the exported model and pass it in."
+        )
+    backend = choice.resolve(request, op, call)
+    if request.name not in ("auto", backend):
+        return choose(name, declare, arguments, request._replace(name="auto"))
+    return backend, op, call
+
+
+def assemble(
+    name: str,
+    declare: Callable[[str], Op],
+    arguments: dict[str, Any],
+    request: choice.Request,
+    hands_on_backend: bool,
+) -> Function:
+    """The function of all ``arguments``.
+
+    ``hands_on_backend`` says that the declaration itself gives that name to the operators it calls.
+    """
+    backend, op, call = choose(name, declare, arguments, request)
+    if request.name == "primitives" and not hands_on_backend:
+        forward, backward = (pinning.with_backend(f, backend) for f in (op.primitives, op.backward))
+        op = dataclasses.replace(op, primitives=forward, backward=backward)
+        call = _describe(Checks(name), op, arguments, request)
+    function = _with_casts_and_stops(_on_backend(backend, op, call), op, call, arguments)
+    if request.target.eager:
+        return _for_eager_use(function, op, call, backend)
+    if op.graph_warning:
+        warnings.warn(f"For '{name}', {op.graph_warning}", RuntimeWarning, stacklevel=1)
+    has_choice = op.native or op.akg or op.cann
+    if (
+        has_choice
+        and graph_cache.compile_cache_is_on()
+        and choice.is_unseen_by_compile_cache(request)
+    ):
+        _warn_of_compile_cache(name, backend)
+    return function

@@ -1,0 +1,171 @@
+"""Which back end serves a call."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import threading
+import warnings
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from ..backends import akg, library, native, primitives
+from ..backends.call import Call
+from ..compat import context, graph_cache
+from ..spec import BackendError, Target
+from ..version import __version__
+
+BACKENDS = {"native": native, "akg": akg, "primitives": primitives}
+NAMES = ("auto", *BACKENDS)
+
+
+class Request(NamedTuple):
+    """The back end that a call asks for, and where the call will run."""
+
+    name: Any
+    origin: str  # of the name, as an error words it
+    target: Target
+
+    @property
+    def is_binding(self) -> bool:
+        """Whether the call fails if the back end cannot serve it."""
+        return self.name != "auto" and self.origin != _PREFERENCE
+
+
+ARGUMENT, _VARIABLE = "'backend'", "variable MS_OPS_BACKEND"
+_BLOCK, _PREFERENCE = "use_backend block", "preferred back end"
+
+
+class _Block(NamedTuple):
+    thread: int
+    name: str
+    binding: bool
+    identity: object
+
+
+# Open use_backend blocks, oldest first.
+_blocks: list[_Block] = []
+# The back ends that were named to Cells, which MindSpore's compile cache cannot see.
+named_to_cells: set[str] = set()
+
+
+def _default(thread: int) -> tuple[str, str]:
+    """The default back end of a thread, and its origin."""
+    blocks = _blocks.copy()
+    if not blocks:
+        return os.environ.get("MS_OPS_BACKEND") or "auto", _VARIABLE
+    own = [block for block in blocks if block.thread == thread]
+    return (own or blocks)[-1].name, _BLOCK if own and own[-1].binding else _PREFERENCE
+
+
+def request_fields(argument: Any, eager: bool) -> tuple:
+    """A Request and its Target as one flat tuple, which is cheaper to make and to hash."""
+    thread, onnx = (threading.get_ident(), False) if eager else context.compile_in_progress()
+    name, origin = _default(thread) if argument is None else (argument, ARGUMENT)
+    return name, origin, context.device(), eager, onnx, False
+
+
+def request_from(fields: tuple) -> Request:
+    return Request(fields[0], fields[1], Target(*fields[2:]))
+
+
+def require_name(op: str, name: Any, origin: str = ARGUMENT) -> None:
+    """Raises unless ``name`` is the name of a back end."""
+    if not (isinstance(name, str) and name in NAMES):
+        error = ValueError if isinstance(name, str) else TypeError
+        raise error(f"For '{op}', the {origin} must be one of {NAMES}, but got {name!r}.")
+
+
+def unavailable_reason(name: str, kernel: Any, call: Call) -> str | None:
+    """Why the back end cannot serve the call with this kernel, or None if it can."""
+    if kernel is None:
+        return "it has no such kernel"
+    if call.target.onnx and name != "primitives":
+        return "it cannot go into ONNX"
+    return BACKENDS[name].unavailable_reason(kernel, call)
+
+
+def resolve(request: Request, kernels: Any, call: Call) -> str:
+    """The back end for a call. ``kernels`` has an attribute for each back end, as an Op does."""
+    reason = None
+    if request.name != "auto":
+        reason = unavailable_reason(request.name, getattr(kernels, request.name), call)
+        if reason is None:
+            return request.name
+    lack = unavailable_reason("native", kernels.native, call)
+    automatic = "primitives" if lack else "native"
+    if request.is_binding:
+        raise BackendError(
+            f"For '{call.name}', the backend '{request.name}' cannot serve this call: {reason}. "
+            f"Use backend='{automatic}'."
+        )
+    if lack and kernels.native and call.target.device == "CPU" and not call.target.onnx:
+        _warn_once(lack)
+    return automatic
+
+
+@functools.cache
+def _warn_once(reason: str) -> None:
+    warnings.warn(
+        f"ms_ops is using its slower 'primitives' back end, because {reason}. "
+        "Set MS_OPS_BACKEND=primitives to accept that and silence this message.",
+        RuntimeWarning,
+        stacklevel=1,
+    )
+
+
+def _block_key() -> str | None:
+    name, origin = _default(threading.get_ident())
+    return {_BLOCK: name, _PREFERENCE: f"{name}_if_able"}.get(origin)
+
+
+def _compile_cache_key() -> str:
+    path = None if library.unusable_reason() else library.library_path()
+    # The times of the files stand for an upgrade that keeps its version number.
+    built = [os.stat(file).st_mtime_ns for file in (__file__, path) if file]
+    settings = request_fields(None, eager=True)
+    return repr((__version__, path, built, settings, sorted(named_to_cells)))
+
+
+def is_unseen_by_compile_cache(request: Request) -> bool:
+    """Whether only a function's argument names the back end, so that no key can hold it."""
+    seen = {"auto", _default(threading.get_ident())[0], *named_to_cells}
+    return request.origin == ARGUMENT and request.name not in seen
+
+
+# A replayed graph calls nothing of ours, so this cannot wait for a first call.
+if graph_cache.compile_cache_is_on():
+    graph_cache.key_compile_cache_by(_compile_cache_key)
+
+
+@contextlib.contextmanager
+def use_backend(name: str) -> Iterator[None]:
+    """Sets the default back end inside a ``with`` block.
+
+    A Cell or ``jit`` function is compiled once for each default that it runs under. The block
+    also covers threads that have no block of their own, for the calls that it can serve.
+
+    Args:
+        name: ``"auto"``, ``"native"``, ``"akg"`` or ``"primitives"``.
+
+    Examples:
+        >>> with ms_ops.use_backend("primitives"):
+        ...     ms_ops.relu(ms.Tensor([-1.0, 2.0])).asnumpy().tolist()
+        [0.0, 2.0]
+    """
+    require_name("use_backend", name, "'name'")
+    with default_backend(name, binding=True):
+        yield
+
+
+@contextlib.contextmanager
+def default_backend(name: str, *, binding: bool) -> Iterator[None]:
+    """A block that is not ``binding`` leaves the calls that it cannot serve to ``auto``."""
+    graph_cache.key_graphs_by(_block_key)
+    block = _Block(threading.get_ident(), name, binding, object())
+    _blocks.append(block)
+    try:
+        yield
+    finally:
+        _blocks.remove(block)

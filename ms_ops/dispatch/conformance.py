@@ -1,0 +1,167 @@
+"""Checks that an operator's functions take and return what its declaration says."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+from mindspore import Parameter, Tensor, nn
+
+from ..compat import source, tensors
+from ..compat.tracing import TraceTime
+from ..spec import UNKNOWN_RANK, Extent, Function, Spec, agree
+from .checks import Checks
+
+
+def operand_names(
+    check: Checks, field: str, function: Any, arguments: dict[str, Any], extra: Sequence[str] = ()
+) -> list[str]:
+    """The arguments that ``function`` takes before its ``extra`` parameters."""
+    if not callable(function):
+        raise TypeError(check.message(field, "be a function", repr(function)))
+    tensor_names = [name for name, value in arguments.items() if isinstance(value, Spec)]
+    if not inspect.isfunction(function) or function.__code__.co_flags & inspect.CO_VARARGS:
+        return tensor_names
+    code = function.__code__
+    parameters = list(code.co_varnames[: code.co_argcount])
+    names = parameters[: max(0, len(parameters) - len(extra))]
+    # A backward rule answers for every tensor, and cannot see a constant.
+    by_name = set(names) <= set(arguments) and (
+        not extra or {name for name in names if arguments[name] is not None} == set(tensor_names)
+    )
+    if by_name and len(parameters) >= len(extra):
+        return names
+    if len(parameters) != len(tensor_names) + len(extra):
+        wanted = ", ".join([*tensor_names, *extra])
+        raise TypeError(check.message(field, f"take ({wanted})", f"({', '.join(parameters)})"))
+    return tensor_names
+
+
+def check_captures(check: Checks, field: str, function: Any) -> None:
+    """A captured Parameter would silently get no gradient, and an unknown extent would be -1."""
+    if not inspect.isfunction(function) or function.__module__.startswith("ms_ops."):
+        return
+    captured = inspect.getclosurevars(function)
+    for name, value in {**captured.globals, **captured.nonlocals}.items():
+        held = value.trainable_params() if isinstance(value, nn.Cell) else [value]
+        if any(isinstance(item, Parameter) and item.requires_grad for item in held):
+            rule = "take each trainable Parameter as an argument of the operator"
+            raise ValueError(check.message(field, rule, f"the captured '{name}'"))
+        if any(isinstance(n, Extent) for n in (value if type(value) in (tuple, list) else [value])):
+            rule = "read a dynamic extent from the shape of one of its own tensors"
+            raise ValueError(check.message(field, rule, f"the declaration's '{name}' = {value}"))
+
+
+def _described(value: Any) -> Any:
+    if isinstance(value, Tensor):
+        return Spec(value.shape, value.dtype)
+    is_sequence = isinstance(value, (tuple, list)) and not isinstance(value, Spec)
+    return tuple(map(_described, value)) if is_sequence else value
+
+
+def _fits(given: Any, wanted: Any) -> bool:
+    if not isinstance(wanted, Spec):
+        is_tuple = isinstance(given, tuple) and not isinstance(given, Spec)
+        return is_tuple and len(given) == len(wanted) and all(map(_fits, given, wanted))
+    if not isinstance(given, Spec) or given.dtype != wanted.dtype:
+        return False
+    return UNKNOWN_RANK in (given.shape, wanted.shape) or agree(given.shape, wanted.shape)
+
+
+class _ResultCheck(TraceTime):
+    def __init__(self, op: str, declared: Any) -> None:
+        super().__init__("ms_ops_result")
+        self.op, self.declared = op, declared
+
+    def when_traced(self, result: Any) -> Function:
+        if not _fits(result, self.declared):
+            rule = f"return its declared 'result', {self.declared}"
+            raise ValueError(Checks(self.op).message("primitives", rule, repr(result)))
+        return tensors.unchanged
+
+
+def result_checker(op: str, declared: Any, eager: bool) -> Function:
+    """Returns ``result -> result``, which raises unless the result is as declared."""
+    check = _ResultCheck(op, declared)
+    passed = False
+
+    # Reading a shape waits for MindSpore's queue, so an eager plan is checked only once.
+    def once(result: Any) -> Any:
+        nonlocal passed
+        if not passed:
+            check.when_traced(_described(result))
+            passed = True
+        return tuple(result) if isinstance(result, list) else result
+
+    def traced(result: Any) -> Any:
+        return check(result)(result)
+
+    return once if eager else traced
+
+
+class _GradientCheck(TraceTime):
+    """Checks what a backward rule returned, and gives the function that fills in its Nones."""
+
+    def __init__(self, op: str, names: list[str], arguments: dict[str, Any], result: Any) -> None:
+        super().__init__("ms_ops_gradients")
+        self.op, self.names, self.arguments, self.result = op, names, arguments, result
+
+    def when_traced(self, gradients: Any, dout: Any) -> Function:
+        check, names = Checks(self.op), self.names
+        if isinstance(gradients, Spec) or not isinstance(gradients, tuple):
+            rule = f"return a tuple with a gradient or None for each of ({', '.join(names)})"
+            raise TypeError(check.message("backward", rule, repr(gradients)))
+        rule = f"return {len(names)} gradient(s), for ({', '.join(names)})"
+        check.require(len(gradients) == len(names), "backward", rule, len(gradients))
+        variables, filled = [], []
+        for name, operand in self.arguments.items():
+            if not isinstance(operand, Spec):
+                continue
+            position = names.index(name)
+            gradient = gradients[position]
+            # The caller's own `sens` may differ from the result, and then so may the gradients.
+            if gradient is not None and _fits(dout, self.result):
+                rule = f"return for '{name}' {operand}, or None"
+                check.require(_fits(gradient, operand), "backward", rule, repr(gradient))
+            variables.append(f"a{position}")
+            zeros = "no_gradient" if operand.dtype in tensors.ZEROS_LIKE_DTYPES else "zeros_like"
+            filled.append(f"{zeros}(a{position})" if gradient is None else f"given[{position}]")
+        line = f"return {source.as_tuple(filled)}"
+        return source.function(
+            ["given", *variables],
+            line,
+            zeros_like=tensors.zeros_like,
+            no_gradient=tensors.no_gradient,
+        )
+
+
+def checked_rule(
+    op: str, backward: Function | None, arguments: dict[str, Any], result: Any, eager: bool
+) -> Function:
+    """Returns ``(*tensors, out, dout) -> a gradient for each tensor``."""
+    variables = {
+        name: f"a{n}" for n, name in enumerate(arguments) if isinstance(arguments[name], Spec)
+    }
+    parameters = [*variables.values(), "out", "dout"]
+    if backward is None:
+        line = f"return {source.as_tuple(f'zeros_like({name})' for name in variables.values())}"
+        return source.function(parameters, line, zeros_like=tensors.zeros_like)
+    names = operand_names(Checks(op), "backward", backward, arguments, ("out", "dout"))
+    check = _GradientCheck(op, names, arguments, result)
+    fillers: dict[Any, Function] = {}
+
+    def filler_for(gradients: Any, dout: Any) -> Function:
+        key = tuple(map(type, gradients)) if isinstance(gradients, (tuple, list)) else None
+        if key not in fillers:
+            fillers[key] = check.when_traced(_described(gradients), _described(dout))
+        return fillers[key]
+
+    operands = "".join(f"{variables.get(name)}, " for name in names)
+    return source.function(
+        parameters,
+        f"given = backward({operands}out, dout)",
+        f"return filler_for(given, dout)(given, {', '.join(variables.values())})",
+        backward=backward,
+        filler_for=filler_for if eager else check,
+    )

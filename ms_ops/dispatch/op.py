@@ -1,0 +1,57 @@
+"""The declaration of an operator, for one set of shapes, dtypes and constants."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Callable
+
+from ..spec import Function, Spec, Target
+
+# As the kernel of a back end: it accepts the call, and runs the operator's primitives form.
+AS_PRIMITIVES = "as primitives"
+
+
+class PerTarget:
+    """A form or kernel, made only if its back end is chosen, by ``make(*arguments, target)``."""
+
+    def __init__(self, make: Callable[..., Any], *arguments: Any) -> None:
+        self.make, self.arguments = make, arguments
+
+    def __call__(self, target: Target) -> Any:
+        return self.make(*self.arguments, target)
+
+
+@dataclass(frozen=True)
+class Op:
+    """What a function under :func:`operator` returns.
+
+    ``primitives`` and ``backward`` take the operator's tensor arguments in order. If their
+    parameters have the operator's own names they are matched by name, and so may include a tensor
+    argument that is None.
+
+    Attributes:
+        result: The :class:`Spec` of the result, or a tuple of them.
+        primitives: Computes the result from MindSpore's operators, or this package's.
+        backward: ``(*tensors, out, dout)`` to a tuple with a gradient, or None, for each tensor.
+            ``backward=None`` declares that the results carry no gradient.
+        native: A :class:`CppKernel`, or None.
+        akg: A kernel for the ``akg`` back end, or None.
+        cann: A kernel for the ``cann`` back end, or None.
+        casts: The dtypes to which tensor arguments are cast first, by name.
+        check_values: Takes tensor arguments as ``primitives`` does, and raises if their values are
+            bad. It runs before an eager call on ``primitives``, where no kernel checks them.
+        onnx_lacks: What MindSpore's ONNX exporter would need for ``primitives``, if it lacks any.
+        graph_warning: The text of a warning to give if the call is compiled.
+    """
+
+    result: Spec | tuple[Spec, ...]
+    primitives: Any
+    backward: Function | None
+    native: Any = None
+    akg: Any = None
+    cann: Any = None
+    casts: Mapping[str, Any] | None = None
+    check_values: Function | None = None
+    onnx_lacks: str | None = None
+    graph_warning: str | None = None

@@ -1,0 +1,219 @@
+"""Plans: ordinary Python that runs once for each shape, and returns the function that is run."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import inspect
+import math
+import weakref
+from collections.abc import Sequence
+from typing import Any, Callable
+
+import numpy as np
+from mindspore import Tensor
+from mindspore.common import dtype as mstype
+
+from ..compat import bytecode, forks, source
+from ..compat.tracing import TraceTime
+from ..spec import UNKNOWN, VARIABLE, Extent, Function, Spec, Variable
+from . import assembly, choice
+from .op import Op
+
+PLANS_PER_OPERATOR = 256
+
+# The graph compiler evaluates the source of a default, so generated signatures all use this one.
+_DEFAULT = "ms_ops: the default"
+# Spares each eager call a constructor that is written in Python.
+_new_spec = functools.partial(tuple.__new__, Spec)
+_PLAIN = frozenset({int, bool, str, type(None), Spec, Variable})
+_IMMUTABLE = (np.generic, enum.Enum, mstype.Type, str, bytes, int)
+_planners: weakref.WeakSet[Planner] = weakref.WeakSet()
+
+
+def _is_key(value: Any) -> bool:
+    """Whether a plan made for ``value`` serves every equal value of its type."""
+    if isinstance(value, (float, np.floating)):
+        return value != 0 or math.copysign(1, value) > 0
+    return type(value) in _PLAIN or isinstance(value, _IMMUTABLE)
+
+
+class Planner(TraceTime):
+    """Decorates ``plan(*arguments, request)``, which checks a call and returns its function.
+
+    The plan sees each tensor as a Spec, and the last argument, the back end, as a Request.
+    """
+
+    def __init__(self, plan: Callable[..., Function], name: str | None = None) -> None:
+        super().__init__(f"ms_ops_{name or plan.__name__}")
+
+        def build(fields: tuple, item_types: tuple, *arguments: Any) -> Function:
+            forks.require_usable_process(name or plan.__name__)
+            request = choice.request_from(fields)
+            function = plan(*arguments, request)
+            return bytecode.uncaptured(function) if request.target.eager else function
+
+        self.build = build
+        self.cached = functools.lru_cache(PLANS_PER_OPERATOR, typed=True)(build)
+        _planners.add(self)
+
+    def when_traced(self, *arguments: Any) -> Function:
+        return self._find(False, *arguments)
+
+    @bytecode.uncaptured
+    def __call__(self, *arguments: Any) -> Function:
+        return self._find(True, *arguments)
+
+    def _find(self, eager: bool, *given: Any) -> Function:
+        *arguments, backend = given
+        cacheable = backend is None or type(backend) is str
+        item_types: tuple = ()
+        for position, value in enumerate(arguments):
+            if type(value) in _PLAIN:
+                continue
+            if isinstance(value, Tensor):
+                arguments[position] = _new_spec((value.shape, value.dtype))
+            elif isinstance(value, (tuple, list)):
+                arguments[position] = tuple(value)
+                # (7.0,) equals (7,) as a key, and must not find its plan.
+                types = tuple(map(type, value))
+                item_types += types
+                cacheable &= _PLAIN.issuperset(types) or all(map(_is_key, value))
+            else:
+                cacheable &= _is_key(value)
+        fields = choice.request_fields(backend, eager)
+        return (self.cached if cacheable else self.build)(fields, item_types, *arguments)
+
+
+def _forget_plans() -> None:
+    for planner in _planners:
+        planner.cached.cache_clear()
+
+
+forks.on_unusable_child.append(_forget_plans)
+
+
+def with_extents(value: Any, variable: str) -> Any:
+    """Replaces each number that is known only at run time by an Extent that can compute it."""
+    if isinstance(value, Spec):
+        shape = (
+            Extent(f"shape_of({variable})[{axis}]") if extent == UNKNOWN else extent
+            for axis, extent in enumerate(value.shape)
+        )
+        return Spec(tuple(shape), value.dtype)
+    if isinstance(value, tuple):
+        return tuple(
+            Extent(f"{variable}[{number}]") if item is VARIABLE else item
+            for number, item in enumerate(value)
+        )
+    return value
+
+
+def _checked_parameters(name: str, declaration: Any) -> list[inspect.Parameter]:
+    if not inspect.isfunction(declaration):
+        raise TypeError(f"For 'operator', the 'declaration' must be a function, but got {name}.")
+    parameters = list(inspect.signature(declaration).parameters.values())
+    for parameter in parameters:
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            raise TypeError(f"For '{name}', each parameter must have a name, but got {parameter}.")
+    return [parameter for parameter in parameters if parameter.name != "backend"]
+
+
+def _is_default(value: Any) -> bool:
+    return isinstance(value, str) and value == _DEFAULT
+
+
+def _with_defaults(
+    function: Function, parameters: Sequence[inspect.Parameter], values: Sequence[Any]
+) -> Function:
+    """Hands ``function`` the real default of each argument that the call left out."""
+    defaults = {
+        f"default{n}": parameters[n].default for n, v in enumerate(values) if _is_default(v)
+    }
+    if not defaults:
+        return function
+    variables = [f"a{n}" for n in range(len(values))]
+    given = (f"default{n}" if _is_default(v) else f"a{n}" for n, v in enumerate(values))
+    return source.function(
+        variables, f"return function({', '.join(given)})", function=function, **defaults
+    )
+
+
+def _front(name: str, parameters: Sequence[inspect.Parameter], planner: Planner) -> Any:
+    """The function that users call. It is compiled too, so it is written out with a fixed arity."""
+
+    def written(keyword_only: bool) -> list[str]:
+        return [
+            p.name if p.default is p.empty else f"{p.name}={_DEFAULT!r}"
+            for p in parameters
+            if (p.kind == p.KEYWORD_ONLY) == keyword_only
+        ]
+
+    names = "".join(f"{parameter.name}, " for parameter in parameters)
+    signature = ", ".join([*written(False), "*", *written(True), "backend=None"])
+    # MindSpore's amp rewriter inlines a function, without its closure, unless it holds a def.
+    definition = f"""def {name}({signature}):
+    def never_inlined():
+        return None
+    return ms_ops_plan({names}backend)({names})"""
+    return source.define(definition, name, {"ms_ops_plan": planner})
+
+
+def operator(declaration: Callable[..., Op]) -> Any:
+    """Makes an operator of a function that returns an :class:`Op`.
+
+    The function is ordinary Python, and runs once for each set of shapes, dtypes and constants.
+    It sees each tensor as a :class:`Spec`. If it has a parameter ``backend``, that is the name
+    to give to the operators that it calls.
+
+    Returns:
+        A function of the same arguments and a keyword-only ``backend``, for any mode.
+
+    Examples:
+        >>> @ms_ops.operator
+        ... def scale(x, factor):
+        ...     def forward(x):
+        ...         return x * factor
+        ...     def backward(x, out, dout):
+        ...         return (scale(dout, factor),)
+        ...     return ms_ops.Op(result=x, primitives=forward, backward=backward)
+        >>> ms.grad(scale)(ms.Tensor([1.0, 2.0]), 3).tolist()
+        [3.0, 3.0]
+    """
+    name = getattr(declaration, "__name__", repr(declaration)).lstrip("_")
+    parameters = _checked_parameters(name, declaration)
+    takes_backend = "backend" in inspect.signature(declaration).parameters
+    positional = [p.name for p in parameters if p.kind == p.POSITIONAL_ONLY]
+
+    def bind(values: Sequence[Any]) -> tuple[Callable[[str], Op], dict[str, Any]]:
+        arguments = {
+            p.name: p.default if _is_default(v) else with_extents(v, f"a{n}")
+            for n, (p, v) in enumerate(zip(parameters, values))
+        }
+
+        def declare(backend: str) -> Op:
+            named = {**arguments, "backend": backend} if takes_backend else dict(arguments)
+            try:
+                return declaration(*[named.pop(name) for name in positional], **named)
+            except (TypeError, ValueError, AttributeError) as error:
+                if len(error.args) == 1 and not str(error).startswith("For '"):
+                    error.args = (f"For '{name}', {error} (called with {arguments})",)
+                raise
+
+        return declare, arguments
+
+    def plan(*given: Any) -> Function:
+        hands_on_backend = takes_backend or declaration.__module__.startswith("ms_ops.")
+        function = assembly.assemble(name, *bind(given[:-1]), given[-1], hands_on_backend)
+        return _with_defaults(function, parameters, given[:-1])
+
+    def backend_for(request: choice.Request, *values: Any) -> str:
+        return assembly.choose(name, *bind(values), request)[0]
+
+    planner = Planner(plan, name)
+    front = _front(name if name.isidentifier() else "operator", parameters, planner)
+    # Not functools.wraps: the graph compiler would follow __wrapped__ to the declaration.
+    for attribute in ("__module__", "__name__", "__qualname__", "__doc__"):
+        setattr(front, attribute, getattr(declaration, attribute))
+    front.declaration, front.planner, front.backend_for = declaration, planner, backend_for
+    return front

@@ -1,0 +1,110 @@
+"""ReLU and its gradient. The gradient is linear in ``y``, and flat in ``x``."""
+
+from __future__ import annotations
+
+import itertools
+
+import mindspore as ms
+from mindspore import Tensor
+
+from ...dispatch import Checks, NativeKernel, Op, PerTarget, operator
+from ...spec import FLOATS, UNKNOWN, Shape, Spec
+from ..broadcast import sum_like
+from . import akg, primitives
+
+_DTYPES = (*FLOATS, ms.int32, ms.int8, ms.uint8)
+
+
+def _broadcast(check: Checks, x: Shape, y: Shape) -> Shape:
+    if all(extent == 1 for extent in y):
+        return x
+    result = []
+    for a, b in itertools.zip_longest(reversed(x), reversed(y), fillvalue=1):
+        fits = a == b or not {a, b}.isdisjoint({1, UNKNOWN})
+        check.require(fits, "y", f"broadcast with the shape {x} of 'x'", y)
+        result.append(b if a == 1 or (a == UNKNOWN and b != 1) else a)
+    return tuple(reversed(result))
+
+
+@operator
+def _relu(x: Spec, *, backend: str) -> Op:
+    Checks("relu").tensor("x", x, _DTYPES)
+
+    def backward(x: Tensor, out: Tensor, dout: Tensor) -> tuple[Tensor]:
+        return (relu_grad_v3(x, dout, backend=backend),)
+
+    return Op(
+        result=x,
+        primitives=PerTarget(primitives.relu, x),
+        backward=backward,
+        native=NativeKernel("Relu"),
+        akg=PerTarget(akg.mask, x, None, x.shape),
+    )
+
+
+def checked_result(check: Checks, x: Spec, y: Spec) -> Spec:
+    """Checks a call of ``relu_grad_v3``, and describes its result."""
+    check.tensor("x", x, _DTYPES)
+    check.tensor("y", y, [x.dtype])
+    return Spec(check.result(_broadcast(check, x.shape, y.shape)), x.dtype)
+
+
+@operator
+def _relu_grad_v3(x: Spec, y: Spec, *, backend: str) -> Op:
+    result = checked_result(Checks("relu_grad_v3"), x, y)
+
+    def backward(x: Tensor, y: Tensor, out: Tensor, dout: Tensor) -> tuple[None, Tensor]:
+        return None, sum_like(relu_grad_v3(x, dout, backend=backend), y)
+
+    return Op(
+        result=result,
+        primitives=PerTarget(primitives.relu_grad_v3, x, y, result.shape),
+        backward=backward,
+        native=NativeKernel("ReluGradV3"),
+        akg=PerTarget(akg.mask, x, y, result.shape),
+    )
+
+
+def relu(x: Tensor, *, backend: str | None = None) -> Tensor:
+    """``x`` where it is positive, and +0 elsewhere, also at NaN.
+
+    Args:
+        x: A float, int32, int8 or uint8 tensor.
+        backend: The back end, or None for the default.
+
+    Returns:
+        A tensor of the shape and dtype of ``x``.
+
+    Raises:
+        TypeError: ``x`` is not a tensor of one of those dtypes.
+
+    Examples:
+        >>> ms_ops.relu(ms.Tensor([-1.0, 0.0, 2.0])).asnumpy().tolist()
+        [0.0, 0.0, 2.0]
+    """
+    return _relu(x, backend=backend)
+
+
+def relu_grad_v3(x: Tensor, y: Tensor, *, backend: str | None = None) -> Tensor:
+    """``y`` where ``x > 0``, and +0 elsewhere.
+
+    It selects and never multiplies: an inf or NaN in ``y`` under ``x <= 0`` gives 0.
+
+    Args:
+        x: The input of the ReLU: a float, int32, int8 or uint8 tensor.
+        y: The incoming gradient, of the same dtype. It broadcasts with ``x`` as in NumPy,
+            except that a one-element ``y`` of any rank gives the shape of ``x``.
+        backend: The back end, or None for the default.
+
+    Returns:
+        A tensor of the broadcast shape.
+
+    Raises:
+        TypeError: The dtypes differ or are not supported.
+        ValueError: The shapes do not broadcast.
+
+    Examples:
+        >>> ms_ops.relu_grad_v3(ms.Tensor([-1.0, 0.0, 2.0]), ms.Tensor([0.25])).asnumpy().tolist()
+        [0.0, 0.0, 0.25]
+    """
+    return _relu_grad_v3(x, y, backend=backend)

@@ -1,0 +1,76 @@
+"""The Cells of the searches in point clouds."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from mindspore import Tensor
+
+from ...dispatch import Checks, OperatorCell
+from .checks import checked_radius
+from .functions import EXACT, farthest_point_sample, knn_point, query_ball_point, three_nn
+
+
+class FarthestPointSample(OperatorCell):
+    """:func:`farthest_point_sample` as a Cell: ``FarthestPointSample(npoint)(xyz)``."""
+
+    def __init__(self, npoint: int, *, backend: str | None = None) -> None:
+        super().__init__(backend=backend)
+        self.npoint = Checks("FarthestPointSample").integer("npoint", npoint, 1)
+
+    def construct(
+        self, xyz: Tensor, start: int | Tensor = 0, lengths: Tensor | None = None
+    ) -> Tensor:
+        return farthest_point_sample(
+            self.npoint, xyz, start=start, lengths=lengths, backend=self.backend
+        )
+
+
+class QueryBallPoint(OperatorCell):
+    """:func:`query_ball_point` as a Cell: ``QueryBallPoint(radius, nsample)(xyz, queries)``."""
+
+    def __init__(self, radius: float, nsample: int, *, backend: str | None = None) -> None:
+        super().__init__(backend=backend)
+        check = Checks("QueryBallPoint")
+        self.radius = checked_radius(check, radius)
+        self.nsample = check.integer("nsample", nsample, 1)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        # A graph would round a Python float to float32, but leaves text alone.
+        if name == "radius":
+            self.exact_radius: Any = f"{EXACT}{float(value)!r}"
+
+    def __setstate__(self, state: Any) -> None:
+        super().__setstate__(state)
+        # A pickle of version 0.1 has no exact_radius.
+        self.radius = self.radius
+
+    def construct(
+        self, xyz: Tensor, queries: Tensor, lengths: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        return query_ball_point(
+            self.exact_radius, self.nsample, xyz, queries, lengths=lengths, backend=self.backend
+        )
+
+
+class KnnPoint(OperatorCell):
+    """:func:`knn_point` as a Cell: ``KnnPoint(k)(xyz, queries)``."""
+
+    def __init__(self, k: int, *, backend: str | None = None) -> None:
+        super().__init__(backend=backend)
+        self.k = Checks("KnnPoint").integer("k", k, 1)
+
+    def construct(
+        self, xyz: Tensor, queries: Tensor, lengths: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        return knn_point(self.k, xyz, queries, lengths=lengths, backend=self.backend)
+
+
+class ThreeNN(OperatorCell):
+    """:func:`three_nn` as a Cell: ``ThreeNN()(queries, known)``."""
+
+    def construct(
+        self, queries: Tensor, known: Tensor, lengths: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        return three_nn(queries, known, lengths=lengths, backend=self.backend)

@@ -1,0 +1,69 @@
+"""The private names and patches in ms_ops/compat/ hold, and touch nothing of the user's."""
+
+import linecache
+import re
+from pathlib import Path
+
+import mindspore as ms
+import pytest
+from mindspore import Tensor, ops
+
+import ms_ops
+from ms_ops.compat import context, private, source
+
+from .helpers import Call, run_script
+
+
+def test_no_private_name_is_missing():
+    assert len(private.looked_up) > 8
+    assert [
+        name for name, found in private.looked_up.items() if isinstance(found, private.Missing)
+    ] == []
+    assert context.device() == ms.get_context("device_target")
+
+
+def test_private_names_stay_in_compat():
+    package = Path(ms_ops.__file__).parent
+    private_use = re.compile(
+        r"^\s*from mindspore\S* import .*\b_|^\s*(from|import) mindspore\S*\._", re.M
+    )
+    users = [p for p in package.rglob("*.py") if private_use.search(p.read_text(encoding="utf-8"))]
+    assert users == []
+
+
+@pytest.mark.slow
+def test_a_missing_name_fails_only_its_feature():
+    done = run_script(
+        """
+        import mindspore as ms
+        del ms._c_expression.JitExecutor_, ms._c_expression.fork_utils
+        import ms_ops
+        print(ms_ops.relu(ms.Tensor([-1.0, 2.0])).tolist())
+        ms_ops.use_backend("primitives").__enter__()
+        """,
+        check=False,
+    )
+    assert "[0.0, 2.0]" in done.stdout
+    assert "needs 'mindspore._c_expression:JitExecutor_' for use_backend" in done.stderr
+
+
+def test_written_functions_compile_quietly_after_linecache_is_cleared(graph_mode, capfd):
+    linecache.clearcache()
+    function = source.function(["a", "b"], "return scale(a) + b", scale=ops.square)
+    nodes = ms_ops.diagnose.graph.compiled_nodes(Call(function), [Tensor([3.0])] * 2)
+    assert [node.op for node in nodes][-1] == "Add"
+    assert "ERROR" not in capfd.readouterr().err
+
+
+def test_a_users_own_col2im_keeps_its_vmap_rule():
+    col2im, size = ops.Col2Im((1, 2)), Tensor([1, 4], ms.int32)
+
+    def theirs(columns):
+        return col2im(columns, size)
+
+    def ours(windows):
+        return ms_ops.unfold_grad(windows, [8], 0, 6, 1, backend="primitives")
+
+    assert ms.vmap(ours)(ops.ones((2, 3, 6))).shape == (2, 8)
+    with pytest.raises(ValueError, match="Col2Im"):
+        ms.vmap(theirs)(ops.ones((2, 1, 1, 2, 3)))
