@@ -4,6 +4,7 @@ Each file in stored/ holds a MindIR, its inputs and its outputs, and is never re
 `python -m tests.test_stored` writes those of new operators. Run it on the oldest MindSpore.
 """
 
+import pickle
 import tempfile
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from mindspore.train.mind_ir_pb2 import ModelProto
 
 from ms_ops.backends import native
 
-from .cases import ONE_EACH
+from .cases import CASES, ONE_EACH
 from .derivatives import Quartic, assert_gradients
 from .helpers import Call, Gradients, as_tuple, assert_same, finish, fixed_arity, tensors
 
@@ -44,6 +45,20 @@ def test_stored_model(op, graph_mode):
     assert f"{LIBRARY}:MsOps".encode() in mindir
     Path("model.mindir").write_bytes(with_library(mindir, LIBRARY, native.library_path()))
     assert_same(ms.nn.GraphCell(ms.load("model.mindir"))(*tensors(inputs)), outputs, 1e-6)
+
+
+@pytest.mark.skipif(
+    not ms.__version__.startswith("2.10."), reason="a Cell's state is that of its MindSpore"
+)
+def test_cells_pickled_by_version_0_1(mode):
+    cells = pickle.loads((FOLDER / "cells.pickle").read_bytes())
+    assert_same(cells.pop("unfold_grad")(ms.ops.ones((3, 3))), np.float32([1, 1, 2, 1, 2, 1, 1]))
+    scored = cells.pop("perplexity")(ms.ops.zeros((1, 2, 4)), ms.Tensor([[1, 3]]))
+    assert_same(scored, (np.float32(2 * np.log(4)), np.int32(2)), 1e-6)
+    assert len(cells) == 11
+    for case in (case for case in CASES if case.name in cells):
+        assert_same(cells.pop(case.name)(*tensors(case.inputs())), case.reference(*case.inputs()))
+    assert not cells
 
 
 def store(case, path):
