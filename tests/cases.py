@@ -24,6 +24,8 @@ class Case:
     sample: Callable
     differentiable: tuple = ()
     akg: bool = False
+    # The error allowed in float32. Most operators are exact on these samples.
+    rtol: float = 0.0
 
     @property
     def op(self):
@@ -186,21 +188,45 @@ CASES = [
 ]
 
 
+def _parametrised(pairs):
+    """One case of each of a few operators is the quick test of a property; the rest are slow."""
+    quick = {id(case) for case in ONE_EACH if case.op in QUICK_OPERATORS}
+    parameters = [
+        pytest.param(
+            case,
+            backend,
+            id=f"{case.name}-{backend}",
+            marks=() if id(case) in quick and backend != "akg" else pytest.mark.slow,
+        )
+        for case, backend in pairs
+    ]
+    return pytest.mark.parametrize(("case", "backend"), parameters)
+
+
 def over(cases, backends=("native", "primitives")):
     """Parametrises a test by case and back end. AKG compiles for seconds, so it gets a subset."""
-    pairs = [
-        pytest.param(case, backend, id=f"{case.name}-{backend}")
-        for case in cases
-        for backend in backends
-        if backend != "akg" or case.akg
-    ]
-    return pytest.mark.parametrize(("case", "backend"), pairs)
+    return _parametrised((c, b) for c in cases for b in backends if b != "akg" or c.akg)
+
+
+def over_routes(cases):
+    """One case of each operator, and on primitives, one more for each route of unfold_grad."""
+    routes = [case for case in CASES if case.op == "unfold_grad" and case not in cases]
+    return _parametrised(
+        [
+            *((c, b) for c in cases for b in ("native", "primitives")),
+            *((c, "primitives") for c in routes),
+        ]
+    )
 
 
 DIFFERENTIABLE = [case for case in CASES if case.differentiable]
 SEARCHES = [case for case in CASES if not case.differentiable]
 NOT_IN_ONNX = {"three_interpolate_grad", *(case.op for case in SEARCHES)}
-# For the slower properties, which do not depend on a call's geometry.
-ONE_EACH = list({case.op: case for case in CASES}.values())
+# For the slower properties. The backward pass of this unfold takes the route by blocks.
+ONE_EACH = [
+    next(case for case in CASES if case.name == "unfold-blocks") if last.op == "unfold" else last
+    for last in {case.op: case for case in CASES}.values()
+]
+QUICK_OPERATORS = ("unfold", "relu_grad_v3")
 ONE_EACH_DIFFERENTIABLE = [case for case in ONE_EACH if case.differentiable]
 EVERY_BACKEND = ("native", "primitives", "akg")

@@ -10,12 +10,12 @@ from .helpers import as_tuple
 class Quartic(nn.Cell):
     """Not summed: GradOperation does that, and sum() has a wrong second derivative in PyNative."""
 
-    def __init__(self, cell):
+    def __init__(self, cell, power=4):
         super().__init__()
-        self.cell = cell
+        self.cell, self.power = cell, power
 
     def construct(self, *inputs):
-        return self.cell(*inputs) ** 4
+        return self.cell(*inputs) ** self.power
 
 
 class Along(nn.Cell):
@@ -28,27 +28,27 @@ class Along(nn.Cell):
         return self.grad(self.network)(*inputs)[self.position] * self.direction
 
 
-def numeric(case, inputs, steps, h=1e-3):
+def numeric(case, inputs, steps, h=1e-3, power=4):
     """The derivative of the quartic loss along each (position, direction) of `steps` in turn."""
     inputs = [x.astype(np.float64) if x.dtype.kind == "f" else x for x in inputs]
     if not steps:
-        return (as_tuple(case.reference(*inputs))[0] ** 4).sum()
+        return (as_tuple(case.reference(*inputs))[0] ** power).sum()
     (position, direction), *rest = steps
 
     def moved(by):
         shifted = list(inputs)
         shifted[position] = inputs[position] + by * direction.astype(np.float64)
-        return numeric(case, shifted, rest, h)
+        return numeric(case, shifted, rest, h, power)
 
     return (8 * (moved(h) - moved(-h)) - moved(2 * h) + moved(-2 * h)) / (12 * h)
 
 
-def assert_gradients(case, inputs, gradients, rtol=1e-4):
+def assert_gradients(case, inputs, gradients, rtol=1e-4, power=4):
     """Checks first derivatives of the quartic loss, in a random direction for each input."""
     rng = np.random.default_rng(1)
     for position in case.differentiable:
         direction = rng.uniform(0.5, 1, inputs[position].shape)
         terms = np.asarray(gradients[position]) * direction
         assert terms.shape == direction.shape
-        error = abs(terms.sum() - numeric(case, inputs, [(position, direction)]))
+        error = abs(terms.sum() - numeric(case, inputs, [(position, direction)], power=power))
         assert error < rtol * np.abs(terms).sum()

@@ -16,7 +16,6 @@ from mindspore.ops.primitive import _pynative_executor
 
 import ms_ops
 
-from .cases import ONE_EACH
 from .helpers import tensors
 
 RNG = np.random.default_rng(0)
@@ -390,12 +389,6 @@ RIGHT = {
 @pytest.mark.parametrize("name", RIGHT)
 def test_no_false_alarm(name):
     report = check(*RIGHT[name]())
-    assert report.ok, str(report)
-
-
-@pytest.mark.parametrize("case", ONE_EACH, ids=lambda case: case.name)
-def test_no_false_alarm_on_our_operators(case):
-    report = check(case.cell(backend=None), *case.inputs(), order=2)
     assert report.ok, str(report)
 
 

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import sys
 
 import mindspore as ms
 import numpy as np
@@ -9,9 +10,30 @@ import onnxruntime
 import pytest
 from mindspore import nn
 
-from .cases import CASES, DIFFERENTIABLE, NOT_IN_ONNX, ONE_EACH, ONE_EACH_DIFFERENTIABLE, over
+import ms_ops
+from ms_ops.diagnose.graph import compiled_nodes
+from ms_ops.dispatch.planning import Planner
+
+from .cases import (
+    CASES,
+    DIFFERENTIABLE,
+    NOT_IN_ONNX,
+    ONE_EACH,
+    ONE_EACH_DIFFERENTIABLE,
+    over,
+    over_routes,
+)
 from .derivatives import Quartic, assert_gradients, numeric
-from .helpers import Call, Gradients, as_tuple, assert_same, finish, fixed_arity, tensors
+from .helpers import (
+    Call,
+    Gradients,
+    as_tuple,
+    assert_same,
+    finish,
+    fixed_arity,
+    run_script,
+    tensors,
+)
 
 
 class OneInput(nn.Cell):
@@ -53,11 +75,11 @@ def test_dynamic_shapes(case, backend, graph_mode):
     backward = dynamic(Gradients(Quartic(case.cell(backend=backend))), case)
     for grown in (0, 1):
         arrays = case.inputs(grown=grown)
-        assert_same(forward(*tensors(arrays)), case.reference(*arrays))
+        assert_same(forward(*tensors(arrays)), case.reference(*arrays), case.rtol)
         if case.differentiable:
             assert_gradients(case, arrays, finish(backward(*tensors(arrays))))
     for arrays in emptied(case):
-        assert_same(forward(*tensors(arrays)), case.reference(*arrays))
+        assert_same(forward(*tensors(arrays)), case.reference(*arrays), case.rtol)
         for position in case.differentiable:
             assert_same(backward(*tensors(arrays))[position], np.zeros_like(arrays[position]))
     assert len(forward.compile_cache) == 1
@@ -77,13 +99,18 @@ def test_dynamic_second_derivatives(case, backend, graph_mode):
         assert abs(terms.sum() - wanted) < 1e-4 * np.abs(terms).sum()
 
 
-@over(ONE_EACH)
-def test_dynamic_jit(case, backend):
+@over_routes(ONE_EACH)
+def test_dynamic_jit(case, backend, monkeypatch):
+    traced, original = [], Planner.when_traced
+    monkeypatch.setattr(Planner, "when_traced", lambda *a: traced.append(a) or original(*a))
+    plans = []
     cell = dynamic(case.cell(backend=backend), case)
     cell.construct = ms.jit(type(cell).construct).__get__(cell)
     for grown in (0, 1):
         arrays = case.inputs(grown=grown)
-        assert_same(cell(*tensors(arrays)), case.reference(*arrays))
+        assert_same(cell(*tensors(arrays)), case.reference(*arrays), case.rtol)
+        plans.append(len(traced))
+    assert plans[0] == plans[1] > 0, "the second shape was compiled too"
 
 
 def batched(case, in_axes):
@@ -95,22 +122,24 @@ def batched(case, in_axes):
     return samples, tensors(c[0] if axis is None else np.stack(c, axis) for c, axis in columns)
 
 
-@over(ONE_EACH)
-@pytest.mark.parametrize("layout", ["first", "mixed", "last only"])
-def test_vmap(case, backend, layout):
+@over_routes(ONE_EACH)
+def test_vmap(case, backend):
     count = len(case.inputs())
-    in_axes = {
-        "first": (0,) * count,
-        "mixed": (1, None, -1, 0)[:count],
-        "last only": (None,) * (count - 1) + (-1,),
-    }[layout]
-    samples, inputs = batched(case, in_axes)
-    results = zip(*(as_tuple(case.reference(*sample)) for sample in samples))
-    mapped = ms.vmap(fixed_arity(case.cell(backend=backend), count), in_axes)
-    assert_same(mapped(*inputs), [np.stack(result) for result in results])
+    layouts = (0,) * count, (1, None, -1, 0)[:count], (None,) * (count - 1) + (-1,)
+    cell = fixed_arity(case.cell(backend=backend), count)
+    samples, inputs = zip(*(batched(case, in_axes) for in_axes in layouts))
+    first, mixed, last_only = (ms.vmap(cell, in_axes) for in_axes in layouts)
+
+    @ms.jit
+    def mapped(a, b, c):
+        return first(*a), mixed(*b), last_only(*c)
+
+    for got, stacked in zip(mapped(*(ms.mutable(tuple(x)) for x in inputs)), samples):
+        results = zip(*(as_tuple(case.reference(*sample)) for sample in stacked))
+        assert_same(got, [np.stack(result) for result in results], case.rtol)
 
 
-@over(ONE_EACH_DIFFERENTIABLE)
+@over_routes(ONE_EACH_DIFFERENTIABLE)
 def test_vmap_of_grad(case, backend, mode):
     in_axes = (0,) * len(case.inputs())
     samples, inputs = batched(case, in_axes)
@@ -131,7 +160,7 @@ def numeric_jacobian(case, arrays, position):
     return np.stack(columns, -1).reshape(columns[0].shape + arrays[position].shape)
 
 
-@over(ONE_EACH_DIFFERENTIABLE)
+@over_routes(ONE_EACH_DIFFERENTIABLE)
 def test_jvp_and_vjp(case, backend, mode):
     arrays = case.inputs()
     value = case.reference(*arrays)
@@ -146,9 +175,8 @@ def test_jvp_and_vjp(case, backend, mode):
         assert_same(pull(ms.Tensor(value)), np.tensordot(value, jacobian, value.ndim), 1e-5)
 
 
-@over(ONE_EACH_DIFFERENTIABLE)
-@pytest.mark.parametrize("transform", [ms.jacfwd, ms.jacrev])
-def test_jacobians(case, backend, transform):
+@over_routes(ONE_EACH_DIFFERENTIABLE)
+def test_jacobians(case, backend):
     arrays, position = case.inputs(), case.differentiable[-1]
     cell = OneInput(case.cell(backend=backend), arrays, position)
     x, direction = ms.Tensor(arrays[position]), case.inputs(seed=1)[position]
@@ -160,28 +188,151 @@ def test_jacobians(case, backend, transform):
 
     full = numeric_jacobian(case, arrays, position)
     expected = np.tensordot(full, direction, direction.ndim).reshape(-1, 1)[-3:]
-    assert_same(transform(Call(narrow))(ms.Tensor([0.0])), expected, 1e-5)
+    for transform in (ms.jacfwd, ms.jacrev):
+        assert_same(transform(Call(narrow))(ms.Tensor([0.0])), expected, 1e-5)
 
 
-@over(ONE_EACH_DIFFERENTIABLE)
+@over_routes(ONE_EACH_DIFFERENTIABLE)
 def test_recompute(case, backend, mode):
-    arrays = case.inputs()
-    network = fixed_arity(Quartic(case.cell(backend=backend)), len(arrays))
+    arrays, runs = case.inputs(), []
+
+    def counted(*inputs):
+        runs.append(1)
+        return cell(*inputs)
+
+    cell = Quartic(case.cell(backend=backend))
+    network = fixed_arity(cell if mode == "graph" else counted, len(arrays))
     network.recompute()
-    assert_gradients(case, arrays, finish(Gradients(Call(network))(*tensors(arrays))))
+    gradients, inputs = Gradients(Quartic(Call(network), 2)), tensors(arrays)
+    if mode == "graph":
+        assert any(node.recomputed for node in compiled_nodes(gradients, inputs))
+    assert_gradients(case, arrays, finish(gradients(*inputs)), power=8)
+    assert mode == "graph" or len(runs) == 2
+
+
+def test_recompute_of_a_long_cell_may_find_a_cycle_and_its_parts_do_not(graph_mode):
+    class Gate(nn.Cell):
+        def __init__(self):
+            super().__init__()
+            self.dense = nn.Dense(3, 3, "ones", has_bias=False)
+            self.gain = ms.Parameter(ms.ops.ones(3), name="gain")
+
+        def construct(self, x):
+            hidden = ms_ops.relu(self.dense(x))
+            return ms_ops.relu_grad_v3(hidden, self.gain) * hidden
+
+    class Overlap(nn.Cell):
+        def construct(self, x):
+            windows = ms_ops.unfold(x, 1, 3, 2)
+            return ms_ops.unfold_grad(windows * windows, x.shape, 1, 3, 2)
+
+    def gradients(recomputed):
+        network = nn.SequentialCell(Gate(), Overlap())
+        for cell in recomputed(network):
+            cell.recompute()
+        return finish(ms.grad(network, None, network.trainable_params())(ms.ops.ones((2, 6, 3))))
+
+    assert_same(tensors(gradients(lambda net: [net[0].dense, net[1]])), gradients(lambda net: []))
+    with pytest.raises(RuntimeError, match="Graph cycle exists"):
+        gradients(lambda net: [net])
+
+
+class AfterMatMul(nn.Cell):
+    """The operator, and a product whose precision shows whether amp is at work."""
+
+    def __init__(self, cell):
+        super().__init__()
+        self.cell, self.matmul = cell, ms.ops.MatMul()
+        self.fine = ms.Tensor([[1 + 2.0**-15]])
+
+    def construct(self, *inputs):
+        return as_tuple(self.cell(*inputs)) + (self.matmul(self.fine, self.fine),)
 
 
 @over(ONE_EACH)
 @pytest.mark.parametrize("level", ["O3", "auto"])
 def test_mixed_precision(case, backend, mode, level):
     arrays = case.inputs()
-    cell = fixed_arity(case.cell(backend=backend), len(arrays))
+    cell = fixed_arity(AfterMatMul(case.cell(backend=backend)), len(arrays))
     network = ms.amp.auto_mixed_precision(cell, level)
-    for got, wanted in zip(finish(network(*tensors(arrays))), as_tuple(case.reference(*arrays))):
-        np.testing.assert_allclose(got, wanted, rtol=2e-3)
+    *results, product = finish(network(*tensors(arrays)))
+    assert product.item() == 1
+    for got, wanted in zip(results, as_tuple(case.reference(*arrays))):
+        np.testing.assert_allclose(
+            got, wanted, rtol=2e-3, atol=case.rtol * 1e3 * np.abs(wanted).max()
+        )
+
+    def first(*inputs):
+        return network(*inputs)[0]
+
     if case.differentiable:
-        gradients = finish(Gradients(Quartic(network))(*tensors(arrays)))
+        gradients = finish(Gradients(Quartic(first))(*tensors(arrays)))
         assert_gradients(case, arrays, gradients, rtol=1e-2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("level", ["O1", "O2"])
+def test_amp_rewrites_each_cell(level):
+    """The rewriter skips the functions of an installed package, and inlines those of a checkout."""
+    namespace = sys.modules["mindspore.rewrite.parsers.assign_parser"]
+    for third_party in (True, False):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(namespace, "is_third_party", lambda function, answer=third_party: answer)
+            for case in ONE_EACH if third_party else ONE_EACH[:1]:
+                arrays, cell = case.inputs(), case.cell(backend=None)
+                if case.op == "unfold_grad":
+                    cell, arrays = (
+                        ms_ops.UnfoldGrad(arrays[1].shape, cell.dim, cell.size, cell.step),
+                        arrays[:1],
+                    )
+                expected = finish(cell(*tensors(arrays)))
+                assert_same(ms.amp.auto_mixed_precision(cell, level)(*tensors(arrays)), expected)
+
+
+@over(ONE_EACH)
+def test_an_input_may_change_in_place_after_the_call(case, backend):
+    arrays, cell = case.inputs(), case.cell(backend=backend)
+
+    @ms.jit
+    def changed_later(first, *others):
+        first = first * 1
+        result = cell(first, *others)
+        first += 100
+        return result
+
+    assert_same(changed_later(*tensors(arrays)), case.reference(*arrays), case.rtol)
+
+
+def test_one_tensor_in_two_places_may_change_in_place(backend):
+    @ms.jit
+    def changed_later(x):
+        x = x * 1
+        result = ms_ops.relu(x, backend=backend) * 1, ms_ops.relu_grad_v3(x, x, backend=backend) * 1
+        x += 100
+        return result
+
+    assert_same(changed_later(ms.ops.ones((5, 50))), [np.ones((5, 50), np.float32)] * 2)
+
+
+@pytest.mark.slow
+def test_bytecode_capture(backend):
+    """In a process of its own, since the capture leaves hooks behind."""
+    source = """
+        import mindspore as ms, numpy as np, ms_ops
+        activation = ms_ops.ReLU()
+        def first(x):
+            return activation(x) + x
+        def sample(x):
+            return ms_ops.gather_point(x, ms_ops.farthest_point_sample(3, x))
+        def overlap(x):
+            windows = ms_ops.unfold(x, 1, 3, 2)
+            return ms_ops.unfold_grad(windows * windows, x.shape, 1, 3, 2)
+        for function, count in zip([first] * 4 + [sample, overlap], [6, 6, 7, 9, 6, 6]):
+            x = ms.ops.randn(2, count, 3)
+            captured = ms.grad(ms.jit(function, capture_mode="bytecode"))(x).asnumpy()
+            np.testing.assert_allclose(captured, ms.grad(function)(x).asnumpy(), 1e-6)
+    """
+    run_script(source, env={"MS_OPS_BACKEND": backend})
 
 
 class Branching(nn.Cell):
@@ -224,13 +375,15 @@ def test_mindir(case, backend, graph_mode):
     arrays = case.inputs()
     cell = fixed_arity(case.cell(backend=backend), len(arrays))
     ms.export(cell, *tensors(arrays), file_name="static", file_format="MINDIR")
-    assert_same(nn.GraphCell(ms.load("static.mindir"))(*tensors(arrays)), case.reference(*arrays))
+    assert_same(
+        nn.GraphCell(ms.load("static.mindir"))(*tensors(arrays)), case.reference(*arrays), case.rtol
+    )
     ms.export(cell, *case.dynamic_inputs(), file_name="dynamic", file_format="MINDIR")
     loaded = nn.GraphCell(ms.load("dynamic.mindir"))
     loaded.set_inputs(*case.dynamic_inputs())
     for grown in (0, 1):
         arrays = case.inputs(grown=grown)
-        assert_same(loaded(*tensors(arrays)), case.reference(*arrays))
+        assert_same(loaded(*tensors(arrays)), case.reference(*arrays), case.rtol)
 
 
 @over(CASES)
@@ -244,7 +397,7 @@ def test_onnx(case, backend, graph_mode):
     ms.export(cell, *tensors(arrays), file_name="model", file_format="ONNX")
     session = onnxruntime.InferenceSession("model.onnx")
     feed = {spec.name: array for spec, array in zip(session.get_inputs(), arrays)}
-    assert_same(tensors(session.run(None, feed)), case.reference(*arrays))
+    assert_same(tensors(session.run(None, feed)), case.reference(*arrays), case.rtol)
 
 
 @over(ONE_EACH)
@@ -254,4 +407,4 @@ def test_cells_copy_pickle_and_hold_no_state(case, backend, mode):
     assert not cell.parameters_dict()
     for twin in (copy.deepcopy(cell), pickle.loads(pickle.dumps(cell))):
         assert twin.backend == backend
-        assert_same(twin(*tensors(arrays)), case.reference(*arrays))
+        assert_same(twin(*tensors(arrays)), case.reference(*arrays), case.rtol)

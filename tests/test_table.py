@@ -4,7 +4,8 @@ import itertools
 
 import mindspore as ms
 import numpy as np
-import pytest
+
+from ms_ops.testing import check_operator
 
 from . import reference
 from .cases import (
@@ -24,15 +25,25 @@ from .helpers import Call, Gradients, as_tuple, assert_same, backends_in, finish
 def test_values_and_untouched_inputs(case, backend, mode):
     arrays = case.inputs()
     inputs = tensors(array.copy() for array in arrays)
-    assert_same(case.cell(backend=backend)(*inputs), case.reference(*arrays))
+    assert_same(case.cell(backend=backend)(*inputs), case.reference(*arrays), case.rtol)
     assert_same(inputs, arrays)
 
 
 @over(CASES)
-@pytest.mark.parametrize("dtype", [np.float16, np.float64])
-def test_other_floats(case, backend, mode, dtype):
-    arrays = case.inputs(dtype)
-    assert_same(case.cell(backend=backend)(*tensors(arrays)), case.reference(*arrays))
+def test_other_floats(case, backend, mode):
+    cell, halves, doubles = (
+        case.cell(backend=backend),
+        case.inputs(np.float16),
+        case.inputs(np.float64),
+    )
+    count = len(halves)
+
+    def both(*inputs):
+        return cell(*inputs[:count]), cell(*inputs[count:])
+
+    narrow, wide = Call(both)(*tensors(halves + doubles))
+    assert_same(narrow, case.reference(*halves), case.rtol * 1e3)
+    assert_same(wide, case.reference(*doubles), case.rtol * 1e-8)
 
 
 @over(CASES, EVERY_BACKEND)
@@ -43,22 +54,22 @@ def test_bfloat16_is_rounded_once(case, backend, mode):
     if case.differentiable:
         assert result.dtype == ms.bfloat16
         expected = reference.round_to_bfloat16(expected)
-    assert_same(result, expected)
+    assert_same(result, expected, case.rtol * 1e3)
 
 
 @over(ONE_EACH)
 def test_any_strides(case, backend, mode):
     arrays = case.inputs()
     views = [ms.Tensor(x.T.copy()).transpose(tuple(range(x.ndim))[::-1]) for x in arrays]
-    assert_same(case.cell(backend=backend)(*views), case.reference(*arrays))
+    assert_same(case.cell(backend=backend)(*views), case.reference(*arrays), case.rtol)
 
 
 @over(CASES)
 def test_jit_and_eager_calls_in_graph_mode(case, backend):
     arrays, cell = case.inputs(), case.cell(backend=backend)
-    assert_same(ms.jit(cell.construct)(*tensors(arrays)), case.reference(*arrays))
+    assert_same(ms.jit(cell.construct)(*tensors(arrays)), case.reference(*arrays), case.rtol)
     ms.set_context(mode=ms.GRAPH_MODE)
-    assert_same(cell.construct(*tensors(arrays)), case.reference(*arrays))
+    assert_same(cell.construct(*tensors(arrays)), case.reference(*arrays), case.rtol)
 
 
 @over(CASES, EVERY_BACKEND)
@@ -69,26 +80,33 @@ def test_graph_holds_only_the_chosen_backend_and_no_python(case, backend, graph_
     assert backends_in(cell, *tensors(case.inputs())) == {backend}
 
 
-def check_derivatives(case, backend, order):
-    arrays, rng = case.inputs(np.float64), np.random.default_rng(order)
-    for positions in itertools.product(case.differentiable, repeat=min(order, 2)):
-        steps = [(p, rng.uniform(0.5, 1, arrays[p].shape)) for p in (positions * 2)[:order]]
-        network = Quartic(case.cell(backend=backend))
-        for step in steps:
-            network = Along(network, *step)
-        terms = network(*tensors(arrays)).asnumpy()
+@over(ONE_EACH)
+def test_check_operator(case, backend):
+    inputs = tensors(case.inputs())
+    check_operator(case.cell(backend=None), *inputs, reference=case.reference, backends=[backend])
+
+
+@over(DIFFERENTIABLE, EVERY_BACKEND)
+def test_derivatives(case, backend, mode):
+    """Each order up to the third, with each pair of inputs first, all from one graph."""
+    arrays, rng = case.inputs(np.float64), np.random.default_rng(0)
+    networks, paths = {(): Quartic(case.cell(backend=backend))}, {(): []}
+    for pair in itertools.product(case.differentiable, repeat=2):
+        positions = (pair * 2)[: 2 if backend == "akg" else 3]
+        for key in (positions[:order] for order in range(1, len(positions) + 1)):
+            if key not in networks:
+                step = key[-1], rng.uniform(0.5, 1, arrays[key[-1]].shape)
+                networks[key], paths[key] = (
+                    Along(networks[key[:-1]], *step),
+                    [*paths[key[:-1]], step],
+                )
+    derivatives = tuple(networks.values())[1:]
+
+    def every(*inputs):
+        return [derivative(*inputs) for derivative in derivatives]
+
+    for terms, steps in zip(finish(Call(every)(*tensors(arrays))), list(paths.values())[1:]):
         assert abs(terms.sum() - numeric(case, arrays, steps)) < 1e-5 * np.abs(terms).sum()
-
-
-@over(DIFFERENTIABLE)
-@pytest.mark.parametrize("order", [1, 2, 3])
-def test_derivatives(case, backend, mode, order):
-    check_derivatives(case, backend, order)
-
-
-@over(DIFFERENTIABLE, ["akg"])
-def test_second_derivatives_on_akg(case, backend, mode):
-    check_derivatives(case, backend, 2)
 
 
 @over(DIFFERENTIABLE)
