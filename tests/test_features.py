@@ -259,7 +259,10 @@ def test_mixed_precision(case, backend, mode, level):
     assert product.item() == 1
     for got, wanted in zip(results, as_tuple(case.reference(*arrays))):
         np.testing.assert_allclose(
-            got, wanted, rtol=2e-3, atol=case.rtol * 1e3 * np.abs(wanted).max()
+            got,
+            wanted,
+            rtol=2e-3,
+            atol=case.rtol * 1e3 * np.abs(np.nan_to_num(wanted, posinf=0)).max(),
         )
 
     def first(*inputs):

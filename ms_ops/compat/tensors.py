@@ -13,6 +13,8 @@ from .private import IS_2_7
 cast = ops.Cast()
 reshape = ops.Reshape()
 shape_of = ops.Shape()
+# The compiler removes every public way to copy a tensor.
+copy_in_graph = ops.Primitive("TensorMove")
 _zeros = ops.Zeros()
 
 

@@ -8,6 +8,7 @@ import warnings
 from contextvars import ContextVar
 from typing import Any, Callable
 
+import mindspore as ms
 from mindspore import Tensor, ops
 
 from ..backends import primitives
@@ -105,7 +106,7 @@ def _on_backend(backend: str, op: Op, call: Call) -> Function:
 
 
 def _with_casts_and_stops(
-    function: Function, op: Op, call: Call, given: dict[str, Any]
+    function: Function, op: Op, call: Call, given: dict[str, Any], copies: bool
 ) -> Function:
     """Casts the arguments, and cuts an operator with no backward rule off from the gradient."""
     operands, dtypes = [], {}
@@ -113,6 +114,8 @@ def _with_casts_and_stops(
         operand = variable = call.variable(name)
         if isinstance(value, Spec) and op.backward is None:
             operand = f"stop_gradient({operand})"
+            # A graph may change an argument in place while a loop still reads a view of it.
+            operand = f"copy({operand})" if copies and given[name].dtype != ms.bfloat16 else operand
         if isinstance(value, Spec) and value.dtype != given[name].dtype:
             operand, dtypes[f"dtype_{variable}"] = f"cast({operand}, dtype_{variable})", value.dtype
         operands.append(operand)
@@ -128,6 +131,7 @@ def _with_casts_and_stops(
         function=function,
         stop_gradient=_stop_gradient,
         cast=tensors.cast,
+        copy=tensors.copy_in_graph,
         **dtypes,
     )
 
@@ -192,7 +196,8 @@ def assemble(
         forward, backward = (pinning.with_backend(f, backend) for f in (op.primitives, op.backward))
         op = dataclasses.replace(op, primitives=forward, backward=backward)
         call = _describe(Checks(name), op, arguments, request)
-    function = _with_casts_and_stops(_on_backend(backend, op, call), op, call, arguments)
+    copies = backend == "primitives" and not request.target.eager
+    function = _with_casts_and_stops(_on_backend(backend, op, call), op, call, arguments, copies)
     if request.target.eager:
         return _for_eager_use(function, op, call, backend)
     if op.graph_warning:
