@@ -23,6 +23,15 @@ def rows(backends: Sequence[str]) -> Iterator[Row]:
         for backend in backends:
             timing = measure_in(mode, ms_ops.ReluGradV3(backend=backend), x, y)
             yield make_row(("relu_grad_v3", "2**24", mode, backend), timing, stock, moved)
+        if "primitives" in backends:
+            stock_relu = ("ReLU", measure_in(mode, ops.ReLU(), x))
+            with ms_ops.use_backend("primitives", flush_subnormals=True):
+                timing = measure_in(mode, ms_ops.ReluGradV3(), x, y)
+                yield make_row(
+                    ("relu_grad_v3, flushing", "2**24", mode, "primitives"), timing, stock, moved
+                )
+                timing = measure_in(mode, ms_ops.ReLU(), x)
+                yield make_row(("relu, flushing", "2**24", mode, "primitives"), timing, stock_relu)
         if "native" in backends:
             cell = ms_ops.ReluGradV3(backend="native")
             yield from half_rows("relu_grad_v3", "2**24", mode, cell, [x, y], moved)

@@ -6,6 +6,7 @@ import pytest
 from mindspore import Tensor
 
 import ms_ops
+from ms_ops.diagnose.graph import compiled_nodes
 
 from . import reference
 from .helpers import Gradients, assert_same, finish, fixed_arity
@@ -75,3 +76,27 @@ def test_dynamic_axes_may_broadcast_at_run_time(backend, graph_mode):
     for shape, passed in (((1, 3), [[2, 1, 1]]), ((2, 1), [[2], [2]]), ((2, 3), x > 0)):
         gradient = network(Tensor(x), ms.ops.ones(shape))[1]
         assert_same(gradient, np.array(passed, np.float32))
+
+
+def operators_in(cell, *inputs):
+    return {node.op for node in compiled_nodes(cell, inputs)}
+
+
+def test_flushing_subnormals_leaves_only_stock_operators(graph_mode, monkeypatch):
+    x = Tensor([np.nan, -0.0, -1, 2, np.inf], ms.float32)
+    assert "Angle" in operators_in(ms_ops.ReLU(backend="primitives"), x)
+    with ms_ops.use_backend("primitives", flush_subnormals=True):
+        assert operators_in(ms_ops.ReLU(), x) == {"ReLU"}
+        assert operators_in(ms_ops.ReluGradV3(), x, x) == {"ReluGrad"}
+        for result in (ms_ops.ReLU()(x), ms_ops.ReluGradV3()(x, x), ms_ops.relu(x)):
+            assert result.asnumpy().tobytes() == np.float32([0, 0, 0, 2, np.inf]).tobytes()
+    monkeypatch.setenv("MS_OPS_FLUSH_SUBNORMALS", "1")
+    assert operators_in(ms_ops.ReLU(backend="primitives"), x) == {"ReLU"}
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_eager_subnormals_pass_on_every_thread(dtype):
+    """MindSpore tries several ways to share a kernel out, and only some of its threads flush."""
+    x = Tensor(np.full(2**18, np.finfo(dtype).smallest_subnormal))
+    for _ in range(40):
+        assert ms_ops.relu(x, backend="primitives").asnumpy().all()

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import atexit
 import functools
 import hashlib
 import importlib.util
 import math
 import os
-import shutil
 import sys
-import tempfile
 from typing import Any, NamedTuple
 
 import mindspore as ms
 from mindspore import Tensor, ops
 
 from ..compat import source, tensors
+from ..compat.build_folder import choose_build_folder
 from ..spec import HALVES, Function, Spec, is_dynamic
 from .call import Call
 
@@ -65,25 +63,6 @@ def unavailable_reason(kernel: Any, call: Call) -> str | None:
     return _install_problem()
 
 
-def _remove(folder: str, owner: int) -> None:
-    # A forked child runs its parent's exit handlers.
-    if os.getpid() == owner:
-        shutil.rmtree(folder, ignore_errors=True)
-
-
-@functools.cache
-def _choose_build_folder() -> None:
-    """Gives AKG an absolute folder for its files, for as long as the process lives.
-
-    Its default is the working directory, and a compile after a change of directory crashes.
-    """
-    folder = os.environ.get("MS_COMPILER_CACHE_PATH")
-    if not folder and os.environ.get("MS_COMPILER_CACHE_ENABLE") != "1":
-        folder, owner = tempfile.mkdtemp(prefix="ms_ops_akg_"), os.getpid()
-        atexit.register(_remove, folder, owner)
-    os.environ["MS_COMPILER_CACHE_PATH"] = os.path.abspath(folder or os.curdir)
-
-
 @functools.lru_cache(256)
 def _compiled(text: str) -> Any:
     # MindSpore tells kernels apart by name and source.
@@ -103,7 +82,7 @@ def _adapter(given: Spec, wanted: Spec) -> Function:
 
 
 def build(kernel: Kernel, call: Call) -> Function:
-    _choose_build_folder()
+    choose_build_folder()
     (result,), variables = call.results, call.tensor_variables
     bprop = call.kernel_bprop(variables)
     custom = ops.Custom(_compiled(kernel.source), *kernel.writes, func_type="hybrid", bprop=bprop)

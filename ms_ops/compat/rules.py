@@ -12,10 +12,11 @@ from typing import Any, Callable
 import mindspore as ms
 from mindspore import Tensor, nn, ops
 
-from . import source
+from . import context, source
 from .eager import is_recording
 
 _identity, _stop_gradient = ops.Identity(), ops.StopGradient()
+_clone = ops.auto_generate.Clone()
 _rule_numbers = itertools.count()
 
 
@@ -98,5 +99,7 @@ def copied(result: Any) -> Any:
     """In PyNative mode, higher derivatives of a Cell with a bprop are 0 if it returns a view."""
     if isinstance(result, tuple):
         return tuple(map(copied, result))
+    if context.device() == "Ascend":
+        return _clone(result)
     # The CPU has no bfloat16 kernel for Identity.
     return result * 1 if result.dtype == ms.bfloat16 else _identity(result)

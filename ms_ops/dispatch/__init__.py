@@ -2,6 +2,7 @@
 
 from ..backends.akg import Kernel as AkgKernel
 from ..backends.akg import akg_dtype
+from ..backends.cann import Kernel as CannKernel
 from ..backends.cpp import CppKernel
 from ..backends.native import LARGEST_INTEGER, Extents, Integers
 from ..backends.native import Kernel as NativeKernel
@@ -14,6 +15,7 @@ __all__ = [
     "AS_PRIMITIVES",
     "LARGEST_INTEGER",
     "AkgKernel",
+    "CannKernel",
     "Checks",
     "CppKernel",
     "Extents",

@@ -10,13 +10,13 @@ import warnings
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from ..backends import akg, library, native, primitives
+from ..backends import akg, cann, library, native, primitives
 from ..backends.call import Call
 from ..compat import context, graph_cache
 from ..spec import BackendError, Target
 from ..version import __version__
 
-BACKENDS = {"native": native, "akg": akg, "primitives": primitives}
+BACKENDS = {"native": native, "akg": akg, "primitives": primitives, "cann": cann}
 NAMES = ("auto", *BACKENDS)
 
 
@@ -41,6 +41,7 @@ class _Block(NamedTuple):
     thread: int
     name: str
     binding: bool
+    flush_subnormals: bool
     identity: object
 
 
@@ -50,20 +51,27 @@ _blocks: list[_Block] = []
 named_to_cells: set[str] = set()
 
 
-def _default(thread: int) -> tuple[str, str]:
-    """The default back end of a thread, and its origin."""
+def _default(thread: int) -> tuple[str, str, bool]:
+    """The default back end of a thread, its origin, and whether its block flushes subnormals."""
     blocks = _blocks.copy()
     if not blocks:
-        return os.environ.get("MS_OPS_BACKEND") or "auto", _VARIABLE
+        return os.environ.get("MS_OPS_BACKEND") or "auto", _VARIABLE, False
     own = [block for block in blocks if block.thread == thread]
-    return (own or blocks)[-1].name, _BLOCK if own and own[-1].binding else _PREFERENCE
+    block = (own or blocks)[-1]
+    return block.name, _BLOCK if own and block.binding else _PREFERENCE, block.flush_subnormals
 
 
-def request_fields(argument: Any, eager: bool) -> tuple:
-    """A Request and its Target as one flat tuple, which is cheaper to make and to hash."""
+def request_fields(argument: Any, eager: bool, may_flush: bool = True) -> tuple:
+    """A Request and its Target as one flat tuple, which is cheaper to make and to hash.
+
+    An unset variable takes a microsecond to read, so each is read only if it matters.
+    """
     thread, onnx = (threading.get_ident(), False) if eager else context.compile_in_progress()
-    name, origin = _default(thread) if argument is None else (argument, ARGUMENT)
-    return name, origin, context.device(), eager, onnx, False
+    name, origin, flush = _default(thread) if argument is None or _blocks else ("", "", False)
+    if argument is not None:
+        name, origin = argument, ARGUMENT
+    flush = may_flush and (flush or os.environ.get("MS_OPS_FLUSH_SUBNORMALS") == "1")
+    return name, origin, context.device(), eager, onnx, flush
 
 
 def request_from(fields: tuple) -> Request:
@@ -109,15 +117,16 @@ def resolve(request: Request, kernels: Any, call: Call) -> str:
 def _warn_once(reason: str) -> None:
     warnings.warn(
         f"ms_ops is using its slower 'primitives' back end, because {reason}. "
-        "Set MS_OPS_BACKEND=primitives to accept that and silence this message.",
+        "Set MS_OPS_BACKEND=primitives to accept that and silence this message. "
+        "MS_OPS_FLUSH_SUBNORMALS=1 makes its ReLU operators as fast as MindSpore's own.",
         RuntimeWarning,
         stacklevel=1,
     )
 
 
 def _block_key() -> str | None:
-    name, origin = _default(threading.get_ident())
-    return {_BLOCK: name, _PREFERENCE: f"{name}_if_able"}.get(origin)
+    name, origin, flush = _default(threading.get_ident())
+    return None if origin == _VARIABLE else f"{name}_{origin == _BLOCK}_{flush}"
 
 
 def _compile_cache_key() -> str:
@@ -140,14 +149,16 @@ if graph_cache.compile_cache_is_on():
 
 
 @contextlib.contextmanager
-def use_backend(name: str) -> Iterator[None]:
+def use_backend(name: str, *, flush_subnormals: bool = False) -> Iterator[None]:
     """Sets the default back end inside a ``with`` block.
 
     A Cell or ``jit`` function is compiled once for each default that it runs under. The block
     also covers threads that have no block of their own, for the calls that it can serve.
 
     Args:
-        name: ``"auto"``, ``"native"``, ``"akg"`` or ``"primitives"``.
+        name: ``"auto"``, ``"native"``, ``"akg"``, ``"primitives"`` or ``"cann"``.
+        flush_subnormals: Lets the ReLU operators treat subnormal inputs as zero, as MindSpore's
+            own do. On a CPU's ``primitives`` that is much faster.
 
     Examples:
         >>> with ms_ops.use_backend("primitives"):
@@ -155,15 +166,20 @@ def use_backend(name: str) -> Iterator[None]:
         [0.0, 2.0]
     """
     require_name("use_backend", name, "'name'")
-    with default_backend(name, binding=True):
+    if not isinstance(flush_subnormals, bool):
+        raise TypeError(
+            f"For 'use_backend', the 'flush_subnormals' must be a bool, "
+            f"but got {flush_subnormals!r}."
+        )
+    with default_backend(name, binding=True, flush_subnormals=flush_subnormals):
         yield
 
 
 @contextlib.contextmanager
-def default_backend(name: str, *, binding: bool) -> Iterator[None]:
+def default_backend(name: str, *, binding: bool, flush_subnormals: bool = False) -> Iterator[None]:
     """A block that is not ``binding`` leaves the calls that it cannot serve to ``auto``."""
     graph_cache.key_graphs_by(_block_key)
-    block = _Block(threading.get_ident(), name, binding, object())
+    block = _Block(threading.get_ident(), name, binding, flush_subnormals, object())
     _blocks.append(block)
     try:
         yield

@@ -54,6 +54,8 @@ class Planner(TraceTime):
             return bytecode.uncaptured(function) if request.target.eager else function
 
         self.build = build
+        # Whether the plans depend on Target.flush_subnormals.
+        self.may_flush = False
         self.cached = functools.lru_cache(PLANS_PER_OPERATOR, typed=True)(build)
         _planners.add(self)
 
@@ -81,7 +83,7 @@ class Planner(TraceTime):
                 cacheable &= _PLAIN.issuperset(types) or all(map(_is_key, value))
             else:
                 cacheable &= _is_key(value)
-        fields = choice.request_fields(backend, eager)
+        fields = choice.request_fields(backend, eager, self.may_flush)
         return (self.cached if cacheable else self.build)(fields, item_types, *arguments)
 
 

@@ -7,6 +7,7 @@ from mindspore import Tensor, ops
 from ..dispatch import Form, Op, operator
 from ..spec import UNKNOWN, Function, Spec, is_empty, sum_dtype
 from . import prims
+from .devices import device
 
 
 def _as_it_is(x: Tensor, like: Tensor) -> Tensor:
@@ -60,7 +61,8 @@ def _sum_like(x: Spec, like: Spec) -> Op:
 
 @operator
 def _broadcast_like(x: Spec, like: Spec) -> Op:
-    dtype, wide = x.dtype, prims.movable(x.dtype)
+    dtype = x.dtype
+    wide = prims.movable(dtype) if device() == "CPU" else dtype
     surplus = max(0, len(x.shape) - len(like.shape))
 
     def forward(x: Tensor, like: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from mindspore import Tensor, ops
 from ..compat.vmap import unrolled
 from ..dispatch import Checks, Op, PerTarget, operator
 from ..spec import FLOATS, INTEGERS, Function, Spec, Target, is_dynamic, is_empty, sum_dtype
-from . import prims
+from . import devices, prims
 from .broadcast import broadcast_like, sum_like
 
 _exp, _log, _differs, _tile = ops.Exp(), ops.Log(), ops.NotEqual(), ops.Tile()
@@ -73,21 +73,30 @@ def _odds(logits: Tensor, peak: Tensor) -> Tensor:
 
 
 def _forward(logits: Spec, targets: Function, target: Target) -> Function:
+    devices.require_served("token_nll", "logits", logits, target)
     dtype, last = sum_dtype(logits.dtype), len(logits.shape) - 1
     widen, zero = prims.converter(logits.dtype, dtype), Tensor(0, dtype)
+    on_cpu, nan = target.device == "CPU", Tensor(float("nan"), dtype)
     # The CPU adds one term at a time, so over many tokens float32 would lose digits.
-    total_dtype = ms.float64 if target.device == "CPU" else dtype
+    total_dtype = ms.float64 if on_cpu else dtype
 
     # ReduceSum is fast on a matrix only. LogSoftmax gives six digits, even for float64.
     def forward(logits: Tensor, labels: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
         labels, scored = targets(logits, labels, mask)
         vocabulary = prims.shape_of(logits)[last]
-        labels = prims.reshape(prims.in_range(labels, vocabulary), prims.shape_of(labels))
+        given, labels = (
+            labels,
+            prims.reshape(prims.in_range(labels, vocabulary), prims.shape_of(labels)),
+        )
         logits = widen(logits)
         peak = _largest(logits)[1]
         sums = _row_sums(prims.reshape(_odds(logits, peak), (-1, vocabulary)), 1)
         nll = _log(prims.reshape(sums, prims.shape_of(peak))) + (
             peak - _at_label(logits, last, labels)
+        )
+        # A device cannot stop at a bad label, so there the sum is NaN.
+        nll = (
+            nll if on_cpu else prims.select(_differs(prims.cast(labels, ms.int64), given), nan, nll)
         )
         total = prims.reduce_sum(prims.cast(prims.select(scored, nll, zero), total_dtype), ())
         count = prims.reduce_sum(prims.cast(scored, ms.int32), ())

@@ -19,6 +19,7 @@ from ..compat.tensors import (
 )
 from ..compat.vmap import unrolled
 from ..spec import Function, Shape
+from .devices import device
 
 __all__ = [
     "cast",
@@ -36,11 +37,12 @@ concat = ops.Concat(0)
 depend = ops.Depend()
 expand = ops.ExpandDims()
 # Under vmap, these three fail on an operand that is not batched or has fewer axes.
-select = unrolled(ops.Select())
+_select = unrolled(ops.Select())
 gather = unrolled(ops.Gather())
 gather_elements = unrolled(ops.GatherD())
 gather_nd = ops.GatherNd()
 logical_and = ops.LogicalAnd()
+maximum = ops.Maximum()
 minimum = ops.Minimum()
 reduce_sum = ops.ReduceSum()
 scalar = ops.ScalarToTensor()
@@ -53,9 +55,43 @@ _range = ops.Range(maxlen=2**36)
 vector = ops.auto_generate.TupleToTensor()
 
 
+# These reach prebuilt aclnn kernels on Ascend, and have none on a GPU.
+ascend_range = ops.auto_generate.Arange()
+index_select = unrolled(ops.auto_generate.IndexSelect())
+# Only the CPU's lookups stop at a bad index, and shapes are on the host in any case.
+_host_gather_nd = ops.GatherNd().set_device("CPU")
+
+
+def select(condition: Tensor, chosen: Tensor, otherwise: Tensor) -> Tensor:
+    """Broadcasts its operands, which the GPU's Select does not do before MindSpore 2.9."""
+    if device() == "GPU":
+        shape = shape_of(cast(condition, chosen.dtype) + chosen + otherwise)
+        return _select(
+            broadcast_to(condition, shape),
+            broadcast_to(chosen, shape),
+            broadcast_to(otherwise, shape),
+        )
+    return _select(condition, chosen, otherwise)
+
+
 def arange(start: Any, stop: Any, step: Any) -> Tensor:
     """An int64 range. The bounds may be known only at run time."""
+    if device() == "Ascend":
+        return ascend_range(start, stop, step, ms.int64)
     return _range(start, stop, step)
+
+
+def product(extents: Any) -> Any:
+    """Unlike math.prod, this compiles for extents that are known only at run time."""
+    total = 1
+    for extent in extents:
+        total = total * extent
+    return total
+
+
+def clamp(values: Tensor, bound: Any) -> Tensor:
+    """Moves integers into [0, bound)."""
+    return minimum(maximum(values, scalar(0, values.dtype)), scalar(bound - 1, values.dtype))
 
 
 def constant_zeros(shape: Shape, dtype: Any) -> Function:
@@ -85,23 +121,30 @@ def in_range(values: Tensor, bound: Any) -> Tensor:
 
     No primitive raises a message of our own without calling Python, so two lookups do it.
     GatherD names an int64 that Gather would truncate, and GatherNd a negative value that
-    the others would wrap.
+    the others would wrap. No lookup on another device is sure to stop, so there it is clamped.
     """
     flat = reshape(values, (-1,))
+    if device() != "CPU":
+        return cast(clamp(flat, bound), ms.int32)
     table = cast(arange(0, bound, 1), ms.int32)
     narrow = minimum(cast(flat, ms.int32), gather_elements(table, 0, flat))
     return gather_nd(table, expand(narrow, 1))
 
 
 def fail_where(values: Tensor, refused: Tensor, bound: Any) -> Tensor:
-    """Returns int32 ``values`` in [0, bound), or stops the run at the first refused one."""
+    """Returns int32 ``values`` in [0, bound), or on the CPU stops the run at a refused one."""
+    if device() != "CPU":
+        return values
     table = expand(cast(arange(0, bound, 1), ms.int32), 1)
     return gather_nd(table, stack_last((values, cast(refused, ms.int32))))
 
 
 def require_shape(x: Tensor, given: Any, wanted: Any) -> Tensor:
     """Returns ``x``, or stops the run if two tuples of run-time extents differ."""
-    return depend(x, in_range(vector(given, ms.int64) - vector(wanted, ms.int64), 1))
+    differences = vector(given, ms.int64) - vector(wanted, ms.int64)
+    if device() != "CPU":
+        return depend(x, _host_gather_nd(zeros((1,), ms.int32), expand(differences, 1)))
+    return depend(x, in_range(differences, 1))
 
 
 def shape_guard(dynamic: bool) -> Function:

@@ -54,7 +54,7 @@ def _declare_gather(
 
     return Op(
         result=Spec(idx.shape + points.shape[2:], points.dtype),
-        primitives=PerTarget(primitives.gather, points, idx),
+        primitives=PerTarget(primitives.gather, op, points, idx),
         backward=backward,
         native=NativeKernel(symbol),
         check_values=_index_check(check, points.shape[1]),

@@ -7,10 +7,20 @@ from typing import Any
 import mindspore as ms
 from mindspore import Tensor, ops
 
+from ...compat.vmap import unrolled
+from ...dispatch import Form
 from ...spec import Function, Spec, Target, is_dynamic, is_empty, sum_dtype
-from .. import prims
+from .. import devices, prims
 
+_clamp = ops.auto_generate.ClampScalar()
 _corners = ops.Split(2, 3)
+_equal = ops.Equal()
+_index_add = unrolled(ops.auto_generate.IndexAddExt())
+
+
+@ops.constexpr
+def _nan(dtype: Any) -> Tensor:
+    return Tensor(float("nan"), dtype)
 
 
 def _row_numbers(points: Tensor, idx: Tensor) -> Tensor:
@@ -20,10 +30,41 @@ def _row_numbers(points: Tensor, idx: Tensor) -> Tensor:
     return prims.reshape(prims.cast(checked, ms.int64) + offsets, (-1,))
 
 
+def _clamped_row_numbers(points: Tensor, idx: Tensor) -> tuple[Tensor, Tensor]:
+    """Row numbers that stay in their own cloud, and whether each index was in range."""
+    batch, count, _ = prims.shape_of(points)
+    given = prims.reshape(idx, (batch, -1))
+    clamped = (
+        prims.clamp(given, count) if devices.device() == "GPU" else _clamp(given, 0, count - 1)
+    )
+    offsets = prims.expand(prims.arange(0, batch * count, count), 1)
+    return prims.reshape(clamped + offsets, (-1,)), prims.reshape(
+        _equal(clamped, given), prims.shape_of(idx) + (1,)
+    )
+
+
 def _pick(points: Tensor, idx: Tensor) -> Tensor:
+    """A device cannot stop at a bad index, so there its row is NaN."""
     channels = prims.shape_of(points)[2]
-    rows = prims.gather(prims.reshape(points, (-1, channels)), _row_numbers(points, idx), 0)
-    return prims.reshape(rows, prims.shape_of(idx) + (channels,))
+    table, shape = prims.reshape(points, (-1, channels)), prims.shape_of(idx) + (channels,)
+    if devices.device() == "CPU":
+        return prims.reshape(prims.gather(table, _row_numbers(points, idx), 0), shape)
+    numbers, in_range = _clamped_row_numbers(points, idx)
+    on_ascend = devices.device() == "Ascend"
+    rows = prims.index_select(table, 0, numbers) if on_ascend else prims.gather(table, numbers, 0)
+    return prims.select(in_range, prims.reshape(rows, shape), _nan(points.dtype))
+
+
+def _add_on_device(points: Tensor, idx: Tensor, rows: Tensor) -> Tensor:
+    """A bad index adds NaN to the first or last point of its own cloud."""
+    batch, count, channels = prims.shape_of(points)
+    numbers, in_range = _clamped_row_numbers(points, idx)
+    flat = prims.reshape(prims.select(in_range, rows, _nan(rows.dtype)), (-1, channels))
+    if devices.device() == "Ascend":
+        sums = _index_add(prims.zeros((batch * count, channels), rows.dtype), 0, numbers, flat, 1)
+    else:
+        sums = prims.segment_sum(flat, numbers, prims.scalar(batch * count, ms.int64))
+    return prims.reshape(sums, (batch, count, channels))
 
 
 def _add(points: Tensor, idx: Tensor, rows: Tensor) -> Tensor:
@@ -44,9 +85,16 @@ def _add_perhaps_none(points: Tensor, idx: Tensor, rows: Tensor) -> Tensor:
     return prims.reshape(prims.gather(sums, prims.arange(0, total, 1), 0), (batch, count, channels))
 
 
-def gather(points: Spec, idx: Spec, target: Target) -> Function:
+def _adder(rows: Spec, target: Target) -> Function:
+    if target.device != "CPU":
+        return _add_on_device
+    return _add_perhaps_none if is_dynamic(rows.shape) else _add
+
+
+def gather(op: str, points: Spec, idx: Spec, target: Target) -> Form:
     """Returns ``(points, idx) -> rows``."""
-    wide = prims.movable(points.dtype)
+    devices.require_served(op, "points", points, target, float64=True)
+    wide = prims.movable(points.dtype) if target.device == "CPU" else points.dtype
     widen, narrow = prims.converter(points.dtype, wide), prims.converter(wide, points.dtype)
     guard = prims.shape_guard(is_dynamic(points.shape[:1], idx.shape[:1]))
 
@@ -54,7 +102,7 @@ def gather(points: Spec, idx: Spec, target: Target) -> Function:
         idx = guard(idx, prims.shape_of(idx)[:1], prims.shape_of(points)[:1])
         return narrow(_pick(widen(points), idx))
 
-    return run
+    return Form(run, may_return_view=target.device == "CPU")
 
 
 def _casts(dtype: Any) -> tuple[Function, Function]:
@@ -66,7 +114,7 @@ def scatter(points: Spec, idx: Spec, rows: Spec, target: Target) -> Function:
     if is_empty(rows.shape) and not is_dynamic(points.shape):
         return prims.constant_zeros(points.shape, rows.dtype)
     widen, narrow = _casts(rows.dtype)
-    add = _add_perhaps_none if is_dynamic(rows.shape) else _add
+    add = _adder(rows, target)
 
     def run(points: Tensor, idx: Tensor, rows: Tensor) -> Tensor:
         return narrow(add(points, idx, widen(rows)))
@@ -76,6 +124,7 @@ def scatter(points: Spec, idx: Spec, rows: Spec, target: Target) -> Function:
 
 def three_interpolate(points: Spec, idx: Spec, weight: Spec, target: Target) -> Function:
     """Returns ``(points, idx, weight) -> rows``."""
+    devices.require_served("three_interpolate", "points", points, target, float64=True)
     widen, narrow = _casts(points.dtype)
     guard = prims.shape_guard(is_dynamic(points.shape[:1], idx.shape, weight.shape))
 
@@ -94,10 +143,11 @@ def three_interpolate_grad(
     points: Spec, idx: Spec, weight: Spec, rows: Spec, target: Target
 ) -> Function:
     """Returns ``(points, idx, weight, rows) -> sums``."""
+    devices.require_served("three_interpolate_grad", "grad_out", rows, target, float64=True)
     if is_empty(rows.shape) and not is_dynamic(points.shape):
         return prims.constant_zeros(points.shape, rows.dtype)
     widen, narrow = _casts(rows.dtype)
-    add = _add_perhaps_none if is_dynamic(rows.shape) else _add
+    add = _adder(rows, target)
     guard = prims.shape_guard(is_dynamic(points.shape, idx.shape, weight.shape, rows.shape))
 
     def run(points: Tensor, idx: Tensor, weight: Tensor, rows: Tensor) -> Tensor:

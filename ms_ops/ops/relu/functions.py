@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import itertools
+from functools import partial
+from typing import Any
 
 import mindspore as ms
 from mindspore import Tensor
 
-from ...dispatch import Checks, NativeKernel, Op, PerTarget, operator
+from ...dispatch import CannKernel, Checks, NativeKernel, Op, PerTarget, operator
 from ...spec import FLOATS, UNKNOWN, Shape, Spec
 from ..broadcast import sum_like
+from ..cann_limits import ACLNN_ERR_PARAM_INVALID, CANN_FLOATS, Contract
 from . import akg, primitives
 
 _DTYPES = (*FLOATS, ms.int32, ms.int8, ms.uint8)
@@ -39,6 +42,7 @@ def _relu(x: Spec, *, backend: str) -> Op:
         backward=backward,
         native=NativeKernel("Relu"),
         akg=PerTarget(akg.mask, x, None, x.shape),
+        cann=CannKernel("aclnnReluGradV3", ("x", "x"), (), partial(check_for_cann, "relu", x, x)),
     )
 
 
@@ -47,6 +51,17 @@ def checked_result(check: Checks, x: Spec, y: Spec) -> Spec:
     check.tensor("x", x, _DTYPES)
     check.tensor("y", y, [x.dtype])
     return Spec(check.result(_broadcast(check, x.shape, y.shape)), x.dtype)
+
+
+def check_for_cann(name: str, x: Any, y: Any) -> None:
+    """Checks a call of aclnnReluGradV3, for errors that start with ``name``."""
+    check: Contract = Contract(name, "relu_grad_v3", lambda: checked_result(check, x, y))
+    check.present(x=x, y=y)
+    with check.status(ACLNN_ERR_PARAM_INVALID):
+        check.operand("x", x, (*CANN_FLOATS, ms.int32, ms.int8, ms.uint8))
+        check.operand("y", y, [x.dtype])
+        if any(extent != 1 for extent in y.shape):
+            check.shape("y", y, x.shape, "of 'x', or one element")
 
 
 @operator
@@ -62,7 +77,13 @@ def _relu_grad_v3(x: Spec, y: Spec, *, backend: str) -> Op:
         backward=backward,
         native=NativeKernel("ReluGradV3"),
         akg=PerTarget(akg.mask, x, y, result.shape),
+        cann=CannKernel(
+            "aclnnReluGradV3", ("x", "y"), (), partial(check_for_cann, "relu_grad_v3", x, y)
+        ),
     )
+
+
+_relu.planner.may_flush = _relu_grad_v3.planner.may_flush = True
 
 
 def relu(x: Tensor, *, backend: str | None = None) -> Tensor:

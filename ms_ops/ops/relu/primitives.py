@@ -3,47 +3,113 @@
 from __future__ import annotations
 
 import mindspore as ms
+import numpy as np
 from mindspore import Tensor, ops
 
-from ...spec import Function, Shape, Spec, Target
-from .. import prims
+from ...compat.vmap import unrolled
+from ...dispatch import Form
+from ...spec import Function, Shape, Spec, Target, is_dynamic
+from .. import devices, prims
 
-_angle, _complex = ops.Angle(), ops.Complex()
+_angle, _complex, _greater = ops.Angle(), ops.Complex(), ops.Greater()
+_relu = ops.ReLU()
+# On the CPU it selects, and gives +0 at NaN. Its operands have one shape.
+_relu_grad = unrolled(ops.auto_generate.ReluGrad())
+# Older releases of MindSpore lack it.
+_view_dtype = getattr(ops.auto_generate, "ViewDtype", lambda: None)()
+_BITS = {ms.float32: (np.int32, 23), ms.float64: (np.int64, 52)}
 
 
-def relu_grad_v3(x: Spec, y: Spec, shape: Shape, target: Target) -> Function:
+def _sign_by_angle(x: Tensor) -> Tensor:
+    """The angle of i*x is +-pi/2 even for a subnormal x."""
+    return _angle(_complex(prims.zeros_like(x), x))
+
+
+def _sign_by_bits(dtype: object) -> Function:
+    """Adding a full fraction to the bits leaves more than that only in a positive number.
+
+    A positive NaN overflows, and anything negative stays below it.
+    """
+    integer, fraction_bits = _BITS[dtype]
+    fraction = Tensor(np.array(2**fraction_bits - 1, integer))
+
+    def sign(x: Tensor) -> Tensor:
+        return prims.cast(_greater(_view_dtype(x, fraction.dtype) + fraction, fraction), dtype)
+
+    return sign
+
+
+def _sign(dtype: object, target: Target) -> Function:
+    """Returns a function whose result is positive where ``x`` is, and is never subnormal.
+
+    Some of MindSpore's threads on the CPU compare subnormals as zero, in both modes.
+    """
+    if dtype not in _BITS or target.flush_subnormals:
+        return prims.unchanged
+    # Only PyNative mode can show the bits of a float.
+    return _sign_by_bits(dtype) if target.eager and _view_dtype else _sign_by_angle
+
+
+def _on_cpu(x: Spec, y: Spec, shape: Shape, target: Target) -> Function:
     wide = prims.movable(x.dtype)
     widen, narrow = prims.converter(x.dtype, wide), prims.converter(wide, x.dtype)
-    zero = Tensor(0, wide)
+    sign, surplus = _sign(wide, target), max(0, len(y.shape) - len(shape))
 
-    def by_comparison(x: Tensor) -> Tensor:
-        return x > zero
+    def same_shapes(x: Tensor, y: Tensor) -> Tensor:
+        return narrow(_relu_grad(widen(y), sign(widen(x))))
 
-    # A compiled graph on CPU compares subnormals as zero, but the angle of i*x is +-pi/2 for them.
-    def by_angle(x: Tensor) -> Tensor:
-        return _angle(_complex(prims.zeros_like(x), x)) > zero
+    def broadcast(x: Tensor, y: Tensor) -> Tensor:
+        signs, values = sign(widen(x)), prims.reshape(widen(y), prims.shape_of(y)[surplus:])
+        return narrow(
+            _relu_grad(prims.broadcast_to(values, shape), prims.broadcast_to(signs, shape))
+        )
 
-    ones = (1,) * len(shape)
+    def dynamic(x: Tensor, y: Tensor) -> Tensor:
+        values = prims.reshape(widen(y), prims.shape_of(y)[surplus:])
+        positive = _greater(sign(widen(x)), prims.scalar(0, wide))
+        # Against a lone zero, Select would build index tables several times the size of the result.
+        return narrow(prims.select(positive, values, prims.zeros_like(values)))
+
+    if is_dynamic(x.shape, y.shape):
+        return dynamic
+    return same_shapes if x.shape == y.shape else broadcast
+
+
+def _by_comparison(x: Spec, y: Spec, shape: Shape, target: Target) -> Function:
+    """For ONNX, and for the devices, whose ReluGrad is not known to give 0 at NaN."""
+    wide = prims.movable(x.dtype) if target.device == "CPU" else x.dtype
+    widen, narrow = prims.converter(x.dtype, wide), prims.converter(wide, x.dtype)
+    zero, ones = Tensor(0, wide), (1,) * len(shape)
 
     def to_rank(y: Tensor) -> Tensor:
         return prims.reshape(y, ones)
 
-    flushed = target.device == "CPU" and not target.onnx and wide in (ms.float32, ms.float64)
-    positive = by_angle if flushed else by_comparison
     trim = to_rank if len(y.shape) > len(shape) else prims.unchanged
 
-    def run(x: Tensor, y: Tensor) -> Tensor:
-        y = trim(widen(y))
-        # Against a lone zero, Select would build index tables several times the size of the result.
-        return narrow(prims.select(positive(widen(x)), y, prims.zeros_like(y)))
+    def forward(x: Tensor, y: Tensor) -> Tensor:
+        return narrow(prims.select(_greater(widen(x), zero), trim(widen(y)), zero))
 
-    return run
+    return forward
 
 
-def relu(x: Spec, target: Target) -> Function:
-    mask = relu_grad_v3(x, x, x.shape, target)
+def _masking(op: str, x: Spec, y: Spec, shape: Shape, target: Target) -> Function:
+    devices.require_served(op, "x", x, target, float64=True)
+    make = _on_cpu if target.device == "CPU" and not target.onnx else _by_comparison
+    return make(x, y, shape, target)
+
+
+def relu_grad_v3(x: Spec, y: Spec, shape: Shape, target: Target) -> Form:
+    return Form(_masking("relu_grad_v3", x, y, shape, target), may_return_view=False)
+
+
+def relu(x: Spec, target: Target) -> Form:
+    mask = _masking("relu", x, x, x.shape, target)
 
     def forward(x: Tensor) -> Tensor:
         return mask(x, x)
 
-    return forward
+    def stock(x: Tensor) -> Tensor:
+        return _relu(x)
+
+    flushes = target.device == "CPU" and target.flush_subnormals and not target.onnx
+    return Form(stock if flushes and x.dtype == ms.float32 else forward, may_return_view=False)

@@ -14,7 +14,7 @@ from mindspore import Tensor, ops
 
 from ...compat.vmap import unrolled
 from ...spec import Function, Shape, Spec, Target, is_dynamic, sum_dtype
-from .. import prims
+from .. import devices, prims
 
 # The most point-query distances that exist at once, unless a single query needs more.
 CHUNK_PAIRS = 2**22
@@ -95,6 +95,7 @@ def farthest_point_sample(
     xyz: Spec, lengths: Spec | None, start: Any, npoint: int, target: Target
 ) -> Function:
     """Returns ``(xyz, lengths, start) -> idx``."""
+    devices.require_served("farthest_point_sample", "xyz", xyz, target)
     no_clouds = prims.constant_zeros((0, npoint), ms.int32)
     checked_lengths = _lengths(xyz, lengths)
     per_cloud = len(start.shape) if isinstance(start, Spec) else 0
@@ -196,6 +197,7 @@ def _unless_no_queries(
 
 def knn_point(xyz: Spec, lengths: Spec | None, queries: Spec, k: int, target: Target) -> Function:
     """Returns ``(xyz, lengths, queries) -> (squared distances, idx)``."""
+    devices.require_served("knn_point", "xyz", xyz, target)
     dtype = sum_dtype(xyz.dtype)
     checked_lengths = _lengths(xyz, lengths)
     # Distances that overflow rank just below the largest number, which ArgMin passes over.
@@ -204,11 +206,15 @@ def knn_point(xyz: Spec, lengths: Spec | None, queries: Spec, k: int, target: Ta
     zero, infinity, farthest = _constants(xyz, 0, math.inf, float(largest))
     first, nothing, rounds = Tensor(0, ms.int32), Tensor(-1, ms.int32), Tensor(k, ms.int64)
 
+    on_cpu = target.device == "CPU"
+
     # Takes the minimum. A rank of inf means unusable or taken; -1 marks a spare slot.
     def step(number: Tensor, taken: Tensor, ranks: Tensor) -> Any:
         best, rank = _argmin(ranks)
         row = prims.select(rank < infinity, prims.cast(best, ms.int32), nothing)
-        return _put_last(ranks, prims.expand(best, 2), taken), row
+        # For a row of inf, the GPU's ArgMin gives -1.
+        place = best if on_cpu else prims.maximum(best, prims.scalar(0, best.dtype))
+        return _put_last(ranks, prims.expand(place, 2), taken), row
 
     def search(cloud: Any, queries: Tensor) -> Tensor:
         batch, count, _ = prims.shape_of(queries)
@@ -241,6 +247,7 @@ def query_ball_point(
     xyz: Spec, lengths: Spec | None, queries: Spec, nsample: int, limit: Tensor, target: Target
 ) -> Function:
     """Returns ``(xyz, lengths, queries) -> (idx, count)``."""
+    devices.require_served("query_ball_point", "xyz", xyz, target)
     checked_lengths = _lengths(xyz, lengths)
     (nowhere,) = _constants(xyz, math.inf)
     first = Tensor([0], ms.int32)
@@ -252,7 +259,20 @@ def query_ball_point(
         wanted = wanted + prims.zeros(prims.shape_of(queries)[:2] + (1,), ms.int32)
         return _search_sorted(hits, wanted)
 
-    search_all = _in_chunks(search, xyz, queries, nsample)
+    # Ascend runs SearchSorted on its AI CPU. Here each hit is written to the slot of its number,
+    # and every other point to a spare slot at the end.
+    def search_by_scatter(cloud: Any, queries: Tensor) -> Tensor:
+        inside = _squared(cloud, queries) < limit
+        batch, count, points = prims.shape_of(inside)
+        spare = prims.scalar(nsample, ms.int32)
+        slots = prims.minimum(_cumsum(prims.cast(inside, ms.int32), 2) - 1, spare)
+        numbers = prims.cast(prims.arange(0, points, 1), ms.int32) + prims.zeros_like(slots)
+        none = prims.zeros((batch, count, nsample + 1), ms.int32) + prims.scalar(points, ms.int32)
+        found = _put_last(none, prims.select(inside, slots, spare), numbers)
+        return prims.gather(found, prims.arange(0, nsample, 1), 2)
+
+    on_ascend = target.device == "Ascend"
+    search_all = _in_chunks(search_by_scatter if on_ascend else search, xyz, queries, nsample)
 
     def run(xyz: Tensor, lengths: Tensor | None, queries: Tensor) -> tuple[Tensor, Tensor]:
         usable = _usable(xyz, checked_lengths(xyz, lengths))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +11,9 @@ import mindspore as ms
 from mindspore import Tensor
 
 from ...dispatch import (
+    AS_PRIMITIVES,
     LARGEST_INTEGER,
+    CannKernel,
     Checks,
     Extents,
     Integers,
@@ -18,9 +22,9 @@ from ...dispatch import (
     PerTarget,
     operator,
 )
-from ...dispatch.checks import is_integer
+from ...dispatch.checks import MAX_RANK, is_integer
 from ...spec import FLOATS, INTEGERS, UNKNOWN, Extent, Shape, Spec
-from .. import prims
+from .. import cann_limits, prims
 from . import akg, primitives
 from .geometry import Window
 
@@ -68,6 +72,7 @@ def _unfold(x: Spec, dim: Any, size: Any, step: Any, *, backend: str) -> Op:
         backward=backward if x.dtype in FLOATS else no_gradient,
         native=NativeKernel("Unfold", ("x", Integers((dim, size, step)))),
         akg=PerTarget(akg.unfold, window, x.dtype),
+        cann=AS_PRIMITIVES,
     )
 
 
@@ -82,12 +87,41 @@ def checked_geometry(
     return window
 
 
+def checked_for_cann(
+    name: str, grad_out: Any, sizes: Any, dim: Any, size: Any, step: Any
+) -> Window:
+    """Checks a call of aclnnUnfoldGrad, for errors that start with ``name``."""
+
+    def plain_checks() -> Window:
+        return checked_geometry(check, grad_out, sizes, dim, size, step)
+
+    check = cann_limits.Contract(name, "unfold_grad", plain_checks)
+    check.present(grad_out=grad_out, input_sizes=sizes)
+    with check.status(cann_limits.ACLNN_ERR_PARAM_INVALID):
+        check.operand("grad_out", grad_out, cann_limits.CANN_FLOATS)
+        rank = len(checked_sizes(check, sizes))
+        check.require(1 <= rank <= MAX_RANK, "input_sizes", f"have 1 to {MAX_RANK} axes", sizes)
+        for argument, value in (("dim", dim), ("size", size), ("step", step)):
+            check.integer(argument, value)
+    with check.status(cann_limits.ACLNN_ERR_INNER_TILING_ERROR):
+        axes = tuple(range(max(rank - 2, 0), rank))
+        check.require(dim in axes, "dim", f"be one of the last two axes, {axes}", dim)
+        cap = cann_limits.WINDOW_CAPS.get((grad_out.dtype, rank - dim), math.inf)
+        for argument, value in (("size", size), ("step", step)):
+            check.integer(argument, value, 1)
+            check.require(
+                value <= cap, argument, f"be at most {cap} for this axis and dtype", value
+            )
+        return plain_checks()
+
+
 @operator
 def _unfold_grad(
     grad_out: Spec, input_sizes: Any, dim: Any, size: Any, step: Any, *, backend: str
 ) -> Op:
     window = checked_geometry(Checks("unfold_grad"), grad_out, input_sizes, dim, size, step)
     shape, dim, size, step = window
+    limits = functools.partial(checked_for_cann, "unfold_grad", grad_out, *window)
 
     def backward(grad_out: Tensor, out: Tensor, dout: Tensor) -> tuple[Tensor]:
         return (unfold(dout, dim, size, step, backend=backend),)
@@ -100,6 +134,7 @@ def _unfold_grad(
             "UnfoldGrad", ("grad_out", Integers((dim, size, step)), Extents(shape))
         ),
         akg=PerTarget(akg.unfold_grad, window, grad_out.dtype),
+        cann=CannKernel("aclnnUnfoldGrad", ("grad_out",), window, limits),
     )
 
 

@@ -11,23 +11,21 @@ import numpy as np
 from mindspore import Tensor, ops
 
 from ...compat.vmap import unrolled
+from ...dispatch import Form
 from ...spec import Function, Shape, Spec, Target, is_dynamic, is_empty, sum_dtype
-from .. import prims
+from .. import devices, prims
 from ..prims import unchanged
-from .geometry import Window
+from . import ascend
+from .geometry import Window, positions
 
 
-def _positions(length: Any, size: int, step: int) -> Tensor:
-    """The (windows, size) positions that the windows cover."""
-    # The modulo changes only a run-time length below `size`. That then gets a window,
-    # on which the lookup raises, instead of silently getting none.
-    starts = prims.arange(0, (length - size) % (length + 1) + 1, step)
-    return prims.expand(starts, 1) + prims.arange(0, size, 1)
-
-
-def unfold(window: Window, dtype: Any, target: Target) -> Function:
+def unfold(window: Window, dtype: Any, target: Target) -> Function | Form:
     """Returns ``x -> windows``."""
     shape, dim, size, step = window
+    devices.require_served("unfold", "x", Spec(shape, dtype), target, float64=True)
+    if target.device == "Ascend" and not target.onnx:
+        return ascend.unfold(window, target)
+    guard = prims.shape_guard(target.device != "CPU" and is_dynamic(shape[dim : dim + 1]))
     widen = prims.converter(dtype, prims.movable(dtype))
     narrow = prims.converter(prims.movable(dtype), dtype)
     size_last = (*range(dim + 1), *range(dim + 2, len(shape) + 1), dim + 1)
@@ -35,12 +33,16 @@ def unfold(window: Window, dtype: Any, target: Target) -> Function:
     def of_scalar(x: Tensor) -> Tensor:
         return narrow(prims.gather(prims.reshape(widen(x), (1,)), prims.arange(0, 1, 1), 0))
 
+    def gathered(x: Tensor) -> Tensor:
+        length = prims.shape_of(x)[dim]
+        x = guard(x, (size // (length + 1),), (0,))
+        return prims.gather(widen(x), positions(length, size, step), dim)
+
     def along_last_axis(x: Tensor) -> Tensor:
-        return narrow(prims.gather(widen(x), _positions(prims.shape_of(x)[dim], size, step), dim))
+        return narrow(gathered(x))
 
     def along_earlier_axis(x: Tensor) -> Tensor:
-        windows = prims.gather(widen(x), _positions(prims.shape_of(x)[dim], size, step), dim)
-        return narrow(prims.transpose(windows, size_last))
+        return narrow(prims.transpose(gathered(x), size_last))
 
     if not shape:
         return of_scalar
@@ -50,11 +52,12 @@ def unfold(window: Window, dtype: Any, target: Target) -> Function:
 def unfold_grad(window: Window, grad_out: Spec, target: Target) -> Function:
     """Returns ``(grad_out, input_sizes) -> signal``."""
     dtype, dynamic = grad_out.dtype, is_dynamic(window.shape, grad_out.shape)
+    devices.require_served("unfold_grad", "grad_out", grad_out, target)
     if not dynamic and is_empty(window.windows_shape):
         return prims.constant_zeros(window.shape, dtype)
     wide = sum_dtype(dtype)
     widen, narrow = prims.converter(dtype, wide), prims.converter(wide, dtype)
-    add = _adder(window, dynamic, target.onnx)(window, wide)
+    add = _adder(window, dynamic, target)(window, wide)
     shape, dim, size, step = window
 
     def run_static(grad_out: Tensor) -> Tensor:
@@ -72,11 +75,13 @@ def unfold_grad(window: Window, grad_out: Spec, target: Target) -> Function:
     return run_dynamic if dynamic else run_static
 
 
-def _adder(window: Window, dynamic: bool, onnx: bool) -> Function:
+def _adder(window: Window, dynamic: bool, target: Target) -> Function:
     """Each of these returns ``(grad_out, shape of the signal) -> signal``."""
     shape, dim, size, step = window
-    if onnx and not dynamic:
+    if target.onnx and not dynamic:
         return _add_by_lookup
+    if target.device == "Ascend" and shape and size:
+        return ascend.add_windows
     # Slices win while they are few, and long enough to be copied as runs.
     if 8 <= step < size <= (8 if dynamic else 3) * step:
         return _add_by_blocks
@@ -215,10 +220,18 @@ def _add_transposed(window: Window, dtype: Any) -> Function:
     signal_order = (*range(dim), rank - 1, *range(dim, rank - 1))
     col2im = unrolled(ops.Col2Im((1, max(size, 1)), stride=(1, step)))
 
+    # Only the CPU has a kernel for TupleToTensor, which a static length does without.
+    constant_size = None if is_dynamic(shape) else Tensor([1, window.length], ms.int32)
+
+    def image_size(length: Any) -> Tensor:
+        if constant_size is None:
+            return prims.cast(prims.vector((1, length), ms.int64), ms.int32)
+        return constant_size
+
     def add(grad_out: Tensor, signal: Shape) -> Tensor:
         columns = prims.transpose(grad_out, windows_last)
         columns = prims.reshape(columns, (1, -1, size, prims.shape_of(grad_out)[dim]))
-        rows = col2im(columns, prims.cast(prims.vector((1, signal[dim]), ms.int64), ms.int32))
+        rows = col2im(columns, image_size(signal[dim]))
         rows = prims.reshape(rows, signal[:dim] + signal[dim + 1 :] + (signal[dim],))
         return prims.transpose(rows, signal_order)
 
