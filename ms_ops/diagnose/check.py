@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any, Callable
 
 import mindspore as ms
@@ -10,7 +11,7 @@ import numpy as np
 from ..compat.eager import recording_restored
 from ..dispatch import Checks
 from ..spec import FLOATS
-from . import failures, host_calls, state
+from . import ascend, failures, host_calls, state
 from .derivatives import EPSILONS, DerivativeCheck, alike
 from .graph import Node, compiled_nodes
 from .report import Finding, Report
@@ -115,7 +116,9 @@ def _examine(subject: Subject, report: Report) -> None:
         )
 
 
-def check(fn: Callable[..., Any], *inputs: Any, order: int = 1) -> Report:
+def check(
+    fn: Callable[..., Any], *inputs: Any, order: int = 1, device: str | None = None
+) -> Report:
     """Says why a function leaves the graph or loses its gradient, by running and compiling it.
 
     The context, parameters and inputs are left as they were. It switches MindSpore's global mode
@@ -126,6 +129,8 @@ def check(fn: Callable[..., Any], *inputs: Any, order: int = 1) -> Report:
         *inputs: Its arguments. Derivatives are taken in the float tensors among them, and in the
             trainable parameters that ``fn`` reaches.
         order: The highest order of derivative to check; 0 checks none.
+        device: With ``"Ascend"``, it also names the operators that this device lacks. That needs
+            g++, and no device.
 
     Returns:
         A :class:`Report`. Print it, or read its ``ok``, ``findings`` and ``notes``.
@@ -142,8 +147,17 @@ def check(fn: Callable[..., Any], *inputs: Any, order: int = 1) -> Report:
     if not callable(fn) or isinstance(fn, type):
         raise TypeError(checks.message("fn", "be a function or a Cell", repr(fn)))
     report = Report(getattr(fn, "__name__", type(fn).__name__), checks.integer("order", order, 0))
+    checks.require(device in (None, "CPU", "Ascend"), "device", "be 'Ascend' or None", repr(device))
     with state.preserved() as seen, np.errstate(all="ignore"):
         seen.notice(fn)
+        seen.notice_function(fn)
         seen.notice(getattr(fn, "__self__", None))
-        _examine(Subject(fn, inputs, seen), report)
+        subject = Subject(fn, inputs, seen)
+        subject.adopt_parameters()
+        with (
+            ascend.checking_meanwhile(subject, report)
+            if device == "Ascend"
+            else contextlib.nullcontext()
+        ):
+            _examine(subject, report)
     return report

@@ -18,7 +18,9 @@ class Node(NamedTuple):
     op: str
     func_type: str | None  # of an ops.Custom
     place: places.Place
-    recomputed: bool = False
+    recomputed: bool
+    on_cpu_instead: bool  # the device has no kernel for it
+    dtypes: list[str]  # of its tensor operands
 
     @property
     def calls_python(self) -> bool:
@@ -28,20 +30,26 @@ class Node(NamedTuple):
 def _node(text: str) -> Node:
     op = re.match(r"(?:PrimFunc_)?(\w*)", text)
     func_type = re.search(r'func_type: "(\w+)"', text.partition("\n      : ")[0])
+    types = re.search(r"^      : \((.*?)\) -> ", text, re.MULTILINE)
     return Node(
         op[1] if op else "",
         func_type[1] if func_type else None,
         places.in_trace(text),
-        "duplicated: Bool(1)" in text,
+        recomputed="duplicated: Bool(1)" in text,
+        on_cpu_instead="kernel_backoff_with_failure_info" in text,
+        dtypes=[name.lower() for name in re.findall(r"Tensor\[(\w+)\]", types[1] if types else "")],
     )
 
 
-def compiled_nodes(cell: nn.Cell, inputs: Sequence[Any]) -> list[Node]:
-    """Compiles, in graph mode, a Cell that was not compiled before; it does not run it."""
+def compiled_nodes(cell: nn.Cell, inputs: Sequence[Any], stage: str = "validate") -> list[Node]:
+    """Compiles, in graph mode, a Cell that was not compiled before; it does not run it.
+
+    ``stage`` is part of the name of the compiler's pass after which the nodes are read.
+    """
     with tempfile.TemporaryDirectory(prefix="ms_ops_") as folder:
         with dumping_graphs_to(folder):
             cell.compile(*inputs)
-        texts = [path.read_text("utf-8", "replace") for path in Path(folder).rglob("*validate*.ir")]
+        texts = [path.read_text("utf-8", "replace") for path in Path(folder).rglob(f"*{stage}*.ir")]
     # An entry runs to the next one, or to the end of its graph. A constant may span lines.
     pattern = re.compile(r"^  %\d+\S* = (.*?)(?=^  %\d|^  Return|^})", re.MULTILINE | re.DOTALL)
     return [_node(entry) for text in texts for entry in pattern.findall(text)]

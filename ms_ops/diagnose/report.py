@@ -37,6 +37,8 @@ class Report:
     order: int
     findings: list[Finding] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    # False if something that was asked for could not be judged.
+    complete: bool = True
 
     @property
     def ok(self) -> bool:
@@ -49,6 +51,15 @@ class Report:
             known: list = self.notes if isinstance(item, str) else self.findings
             if item not in known:
                 known.append(item)
+
+    def skip(self, note: str) -> None:
+        """Records that something was not judged, and why."""
+        self.complete = False
+        self.add(note)
+
+    def merge(self, other: Report) -> None:
+        self.complete &= other.complete
+        self.add(*other.findings, *other.notes)
 
     def __str__(self) -> str:
         count = len(self.findings)

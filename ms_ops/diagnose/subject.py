@@ -19,11 +19,11 @@ PYNATIVE, GRAPH = "PYNATIVE_MODE", "GRAPH_MODE"
 Arrays = list[np.ndarray]
 
 
-def _flattened(value: Any) -> tuple:
+def flattened(value: Any) -> tuple:
     if isinstance(value, (tuple, list)):
         flat: tuple = ()
         for item in value:
-            flat = flat + _flattened(item)
+            flat = flat + flattened(item)
         return flat
     return (value,)
 
@@ -102,7 +102,7 @@ class Gradient(nn.Cell):
         self.gradient = ms.grad(network, positions or None, parameters or None)
 
     def construct(self, *tensors: Tensor) -> tuple:
-        return _flattened(self.gradient(*tensors))
+        return flattened(self.gradient(*tensors))
 
 
 class Subject:
