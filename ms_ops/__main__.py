@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import argparse
+import os
 import platform
+import sys
 
 import mindspore as ms
 import numpy as np
 
-from . import __version__
+from . import __version__, selftest
 from .backends.library import library, library_path
+from .diagnose.failures import headline
 from .dispatch import choice
+from .dryrun import standin
 from .ops.relu.functions import _relu
 from .spec import Spec
 
@@ -30,7 +35,8 @@ def _state(name: str) -> str:
     return f"ready ({details}, {library_path()})"
 
 
-def main() -> None:
+def _print_report() -> list[str]:
+    """Returns the back ends that are ready."""
     request = choice.request_from(choice.request_fields(None, eager=True))
     rows = {
         "ms_ops": __version__,
@@ -46,6 +52,37 @@ def main() -> None:
         rows["default"] = str(error)
     for name, text in rows.items():
         print(f"{name:<11}{text}")
+    return [name for name in choice.BACKENDS if rows[name].startswith("ready")]
+
+
+def main(arguments: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(prog="python -m ms_ops", description=__doc__)
+    commands = parser.add_subparsers(dest="command")
+    testing = commands.add_parser("selftest", help=selftest.__doc__)
+    testing.add_argument("--device", choices=("CPU", "Ascend", "GPU"))
+    testing.add_argument(
+        "--backends", nargs="+", choices=choice.BACKENDS, help="default: all that are ready"
+    )
+    options = parser.parse_args(arguments)
+    if options.command is None:
+        _print_report()
+        return
+    if standin.LOG_VARIABLE in os.environ:
+        sys.exit("This process runs on the stand-in for CANN, which computes nothing.")
+    try:
+        if options.device:
+            ms.set_device(options.device)
+    except (RuntimeError, ValueError) as error:
+        sys.exit(f"MindSpore cannot use the device {options.device} here: {headline(error)}")
+    ready, failures = _print_report(), 0
+    print()
+    for row in selftest.run(options.backends or ready):
+        failures += not row.passed
+        verdict = "ok" if row.passed else "FAILED"
+        print(
+            f"{row.operator:<24}{row.backend:<12}{row.mode:<10}{verdict:<8}{row.detail}", flush=True
+        )
+    sys.exit(f"{failures} failed" if failures else 0)
 
 
 if __name__ == "__main__":

@@ -11,10 +11,13 @@ import pytest
 from mindspore import Tensor, ops
 
 import ms_ops
+from ms_ops import selftest
+from ms_ops.__main__ import main
 from ms_ops.backends import akg, library
 from ms_ops.dispatch import choice
 from ms_ops.ops.relu.functions import _relu
 
+from .cases import CASES
 from .helpers import Call, Gradients, assert_same, backends_in, launches, run_python, run_script
 
 X = Tensor([-1.0, 2.0, 3.0])
@@ -91,7 +94,7 @@ def test_white_list_is_honoured():
 def test_thread_count_and_report(variable, pinned, threads):
     pin = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])\n" * pinned
     done = run_script(
-        pin + "import ms_ops.__main__ as m; m.main()", env={"OMP_NUM_THREADS": variable}
+        pin + "import ms_ops.__main__ as m; m.main([])", env={"OMP_NUM_THREADS": variable}
     )
     quota = library.library().MsOpsCpuQuota(b"/proc/self/cgroup", b"/sys/fs/cgroup")
     assert f"{threads or min(len(os.sched_getaffinity(0)), quota)} threads" in done.stdout
@@ -218,3 +221,19 @@ def test_cpu_quota(membership, files, cpus):
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(text + "\n")
     assert library.library().MsOpsCpuQuota(b"membership", b".") == cpus
+
+
+@pytest.mark.slow
+def test_selftest_passes_covers_each_operator_and_can_fail(capsys, monkeypatch):
+    with pytest.raises(SystemExit, match=r"^0$"):
+        main(["selftest", "--backends", "native", "primitives"])
+    rows = [line.split() for line in capsys.readouterr().out.partition("\n\n")[2].splitlines()]
+    expected = {(case.op, backend, "ok") for case in CASES for backend in ("native", "primitives")}
+    assert {(row[0], row[1], row[3]) for row in rows} >= expected
+    wrong = selftest.samples()["relu"]._replace(reference=np.abs)
+    monkeypatch.setattr(selftest, "samples", lambda: {"relu": wrong})
+    with pytest.raises(SystemExit, match="2 failed"):
+        main(["selftest", "--backends", "native"])
+    done = run_python("-m", "ms_ops", "selftest", "--device", "Ascend", check=False)
+    assert done.returncode == 1
+    assert "cannot use the device Ascend" in done.stderr
