@@ -196,3 +196,10 @@ def test_a_float64_radius_is_exact_in_a_cell_and_warns_in_a_function(backend, gr
     assert [count.item() for count in Call(by_cells)(*inputs)] == [2, 3]
     with pytest.warns(RuntimeWarning, match="may be rounded. A QueryBallPoint Cell keeps"):
         Call(by_function)(*inputs)
+
+
+def test_float64_keeps_every_bit_in_a_graph(backend, graph_mode):
+    xyz = np.random.default_rng(0).standard_normal((1, 9, 3))
+    assert_same(
+        ms_ops.KnnPoint(3, backend=backend)(*tensors([xyz, xyz])), reference.knn_point(3, xyz, xyz)
+    )

@@ -13,9 +13,12 @@ from .private import IS_2_7
 cast = ops.Cast()
 reshape = ops.Reshape()
 shape_of = ops.Shape()
-# The compiler removes every public way to copy a tensor.
-copy_in_graph = ops.Primitive("TensorMove")
-_zeros = ops.Zeros()
+_move, _negated, _zeros = ops.Primitive("TensorMove"), ops.Neg(), ops.Zeros()
+
+
+def copy_in_graph(x: Tensor) -> Tensor:
+    """The compiler removes every public way to copy. TensorMove would round 64 bits to 32."""
+    return _negated(_negated(x)) if x.dtype in (ms.float64, ms.int64) else _move(x)
 
 
 def unchanged(x: Tensor) -> Tensor:
