@@ -36,6 +36,9 @@ FLOAT64_SERVED = (
 )
 
 
+LOOPING = ("farthest_point_sample", "knn_point", "three_nn", "chamfer_distance")
+
+
 def ones(*shape, dtype=ms.float32):
     return Tensor(np.ones(shape), dtype)
 
@@ -83,6 +86,10 @@ def child_sweep(mode):
             ):
                 Call(function)(*in_dtype(case, ms.float64))
         inputs = [x for dtype in dtypes for x in in_dtype(case, dtype)]
+        if mode == "graph" and case.op in LOOPING:
+            # The stand-in computes nothing, so a graph's loop would never see its end.
+            Each(function, count).compile(*inputs)
+            continue
         results, launches, calls = logged(partial(Each(function, count), *inputs))
         assert launches
         assert [call for call in calls if cann_dtypes.refused(*call)] == []

@@ -5,7 +5,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Callable
 
 from mindspore import ops
 from mindspore.common import dtype as mstype
@@ -40,3 +40,21 @@ class TraceTime(ops.PrimitiveWithInfer):
     def __infer__(self, *traced: dict[str, Any]) -> dict[str, Any]:
         arguments = [_described(item["dtype"], item["shape"], item["value"]) for item in traced]
         return {"dtype": None, "shape": None, "value": self.when_traced(*arguments)}
+
+
+class Constant(TraceTime):
+    """A call of this is ``read(is_traced)``: eagerly, and as a constant of a graph."""
+
+    def __init__(self, name: str, read: Callable[[bool], Any]) -> None:
+        super().__init__(name)
+        self.read = read
+
+    def when_traced(self, *arguments: Any) -> Any:
+        return self.read(True)
+
+    def __call__(self) -> Any:
+        return self.read(False)
+
+
+# Returns whether its caller is being compiled.
+is_traced = Constant("ms_ops_is_traced", bool)

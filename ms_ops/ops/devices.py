@@ -2,26 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import mindspore as ms
 
 from ..compat import context
-from ..compat.tracing import TraceTime
+from ..compat.tracing import Constant
 from ..dispatch import Checks
 from ..spec import Spec, Target, dtype_name
 
-
-class _Device(TraceTime):
-    def when_traced(self, *arguments: Any) -> str:
-        return context.device()
-
-    def __call__(self, *arguments: Any) -> str:
-        return context.device()
-
-
 # Returns the name of the device, as a constant of a graph.
-device = _Device("ms_ops_device")
+device = Constant("ms_ops_device", lambda traced: context.device())
 
 
 def require_served(op: str, name: str, spec: Spec, target: Target, float64: bool = False) -> None:

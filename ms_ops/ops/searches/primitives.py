@@ -12,6 +12,7 @@ import mindspore as ms
 import numpy as np
 from mindspore import Tensor, ops
 
+from ...compat.tracing import is_traced
 from ...compat.vmap import unrolled
 from ...spec import Function, Shape, Spec, Target, is_dynamic, sum_dtype
 from .. import devices, prims
@@ -36,14 +37,21 @@ def _put(rows: Tensor, number: Tensor, row: Tensor) -> Tensor:
     return _put_rows(rows, prims.reshape(number, (1, 1)), prims.expand(row, 0))
 
 
-def _repeat(step: Function, rounds: Tensor, fixed: Any, state: Any, rows: Tensor) -> Tensor:
+def _repeat(step: Function, rounds: Any, fixed: Any, state: Any, rows: Tensor) -> Tensor:
     """Fills each of ``rows`` from ``state, row = step(number, fixed, state)``, in a graph loop."""
     # vmap needs the loop's variables batched from the start, so the first round runs before it.
     state, row = step(_FIRST, fixed, state)
     rows, number = _put(rows, _FIRST, row), _ONE
-    while number < rounds:
-        state, row = step(number, fixed, state)
-        rows, number = _put(rows, number, row), number + _ONE
+    if is_traced():
+        end = prims.scalar(rounds, ms.int64)
+        while number < end:
+            state, row = step(number, fixed, state)
+            rows, number = _put(rows, number, row), number + _ONE
+    else:
+        # A comparison of tensors would wait for the device in each round.
+        for _ in range(1, rounds):
+            state, row = step(number, fixed, state)
+            rows, number = _put(rows, number, row), number + _ONE
     return rows
 
 
@@ -101,7 +109,7 @@ def farthest_point_sample(
     per_cloud = len(start.shape) if isinstance(start, Spec) else 0
     guard = prims.shape_guard(bool(per_cloud) and is_dynamic(xyz.shape[:1], start.shape))
     zero, never, infinity = _constants(xyz, 0, -1, math.inf)
-    filler, rounds = Tensor(0, ms.int32), Tensor(npoint, ms.int64)
+    filler = Tensor(0, ms.int32)
 
     def step(number: Tensor, fixed: Any, state: Any) -> Any:
         cloud, anchors, offsets = fixed
@@ -127,7 +135,7 @@ def farthest_point_sample(
         offsets = prims.arange(0, batch * count, count)
         nearest = prims.expand(prims.select(usable, infinity, never), 1)
         rows = prims.zeros((npoint, batch), ms.int32)
-        taken = _repeat(step, rounds, (cloud, anchors, offsets), (nearest, latest), rows)
+        taken = _repeat(step, npoint, (cloud, anchors, offsets), (nearest, latest), rows)
         taken = prims.concat((prims.expand(latest, 0), taken))
         return prims.transpose(prims.gather(taken, prims.arange(0, npoint, 1), 0), (1, 0))
 
@@ -166,9 +174,7 @@ def _in_chunks(search: Function, xyz: Spec, queries: Spec, slots: int) -> Functi
         chunks = (count + width - 1) // width
         fixed = (cloud, queries, prims.scalar(width, ms.int64), prims.scalar(count - 1, ms.int64))
         rows = prims.zeros((chunks, batch, width, slots), ms.int32)
-        found = _repeat(
-            step, prims.scalar(chunks, ms.int64), fixed, prims.arange(0, width, 1), rows
-        )
+        found = _repeat(step, chunks, fixed, prims.arange(0, width, 1), rows)
         found = prims.reshape(prims.transpose(found, (1, 0, 2, 3)), (batch, chunks * width, slots))
         return prims.gather(found, prims.arange(0, count, 1), 1)
 
@@ -204,7 +210,7 @@ def knn_point(xyz: Spec, lengths: Spec | None, queries: Spec, k: int, target: Ta
     largest = np.finfo(np.float64 if dtype == ms.float64 else np.float32).max
     largest = np.nextafter(largest, largest.dtype.type(0))
     zero, infinity, farthest = _constants(xyz, 0, math.inf, float(largest))
-    first, nothing, rounds = Tensor(0, ms.int32), Tensor(-1, ms.int32), Tensor(k, ms.int64)
+    first, nothing = Tensor(0, ms.int32), Tensor(-1, ms.int32)
 
     on_cpu = target.device == "CPU"
 
@@ -221,7 +227,7 @@ def knn_point(xyz: Spec, lengths: Spec | None, queries: Spec, k: int, target: Ta
         # The compiler would drop a minimum against so large a constant.
         ranks = prims.minimum(_squared(cloud, queries), cloud[3] + farthest) + cloud[3]
         taken = prims.zeros((batch, count, 1), dtype) + infinity
-        found = _repeat(step, rounds, taken, ranks, prims.zeros((k, batch, count), ms.int32))
+        found = _repeat(step, k, taken, ranks, prims.zeros((k, batch, count), ms.int32))
         return prims.transpose(found, (1, 2, 0))
 
     search_all = _in_chunks(search, xyz, queries, k)
