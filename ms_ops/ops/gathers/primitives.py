@@ -23,6 +23,12 @@ def _nan(dtype: Any) -> Tensor:
     return Tensor(float("nan"), dtype)
 
 
+@ops.constexpr(check=False)
+def _fits_int32(count: int | None) -> bool:
+    """A count that is known only at run time arrives as None."""
+    return count is not None and count < 2**31
+
+
 def _row_numbers(points: Tensor, idx: Tensor) -> Tensor:
     batch, count, _ = prims.shape_of(points)
     checked = prims.reshape(prims.in_range(idx, count), (batch, -1))
@@ -37,7 +43,11 @@ def _clamped_row_numbers(points: Tensor, idx: Tensor) -> tuple[Tensor, Tensor]:
     clamped = (
         prims.clamp(given, count) if devices.device() == "GPU" else _clamp(given, 0, count - 1)
     )
-    offsets = prims.expand(prims.arange(0, batch * count, count), 1)
+    if devices.device() == "Ascend" and _fits_int32(batch * count):
+        # In the indices' own dtype, which saves a cast.
+        offsets = prims.expand(prims.ascend_range(0, batch * count, count, idx.dtype), 1)
+    else:
+        offsets = prims.expand(prims.arange(0, batch * count, count), 1)
     return prims.reshape(clamped + offsets, (-1,)), prims.reshape(
         _equal(clamped, given), prims.shape_of(idx) + (1,)
     )
