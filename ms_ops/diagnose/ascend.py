@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import inspect
 import linecache
+import marshal
 import os
 import pickle
 import re
@@ -13,6 +14,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from types import CodeType
 from typing import Any
 
 import cloudpickle
@@ -56,6 +58,9 @@ class _Pickler(cloudpickle.Pickler):
             return operator, (value.declaration,)
         if isinstance(value, ops.Primitive):
             return _primitive, (type(value), _constructor_arguments(value), dict(value.attrs))
+        # MindSpore gives a compiled function's code a file name that cloudpickle cannot copy.
+        if isinstance(value, CodeType):
+            return marshal.loads, (marshal.dumps(value),)
         return super().reducer_override(value)
 
 
