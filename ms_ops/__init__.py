@@ -8,6 +8,7 @@ from .diagnose.check import check
 from .diagnose.report import Finding, Report
 from .dispatch import CppKernel, Op, operator
 from .dispatch.choice import use_backend
+from .gradients import GradOperation, grad, value_and_grad
 from .ops.gathers import (
     GatherPoint,
     GroupPoint,
@@ -41,6 +42,7 @@ __all__ = [
     "FarthestPointSample",
     "Finding",
     "GatherPoint",
+    "GradOperation",
     "GroupPoint",
     "KnnPoint",
     "Op",
@@ -62,6 +64,7 @@ __all__ = [
     "check",
     "farthest_point_sample",
     "gather_point",
+    "grad",
     "group_point",
     "knn_point",
     "operator",
@@ -76,4 +79,5 @@ __all__ = [
     "unfold",
     "unfold_grad",
     "use_backend",
+    "value_and_grad",
 ]

@@ -59,3 +59,17 @@ class WithBprop(ms.nn.Cell):
 def test_a_cells_bprop_may_hold_no_branch(graph_mode):
     with pytest.raises(RuntimeError, match="The func graph is empty"):
         ms.grad(ms.grad(Call(WithBprop())))(X)
+
+
+def test_a_jit_function_misses_set_data_but_not_assign():
+    weight = ms.Parameter(Tensor([2.0]), name="weight")
+
+    @ms.jit
+    def scaled(x):
+        return x * weight
+
+    assert scaled(X).tolist() == [2, 4]
+    ops.assign(weight, Tensor([3.0]))
+    assert scaled(X).tolist() == [3, 6]
+    weight.set_data(Tensor([4.0]))
+    assert scaled(X).tolist() == [3, 6]
