@@ -12,6 +12,7 @@ from mindspore import Tensor, nn, ops
 from .compat.eager import recording_restored
 from .diagnose import state
 from .diagnose.check import check
+from .diagnose.explanations import BY_DESIGN
 from .diagnose.failures import headline
 from .diagnose.graph import compiled_nodes
 from .dispatch import Checks, choice
@@ -118,7 +119,8 @@ class _Trial:
     def derivatives(self) -> Iterator[tuple[str, str]]:
         report = check(_Cubed(self.fn), *self.copies(), order=self.order)
         for finding in report.findings:
-            yield _PROPERTIES.get(finding.code, "derivatives"), finding.message
+            if BY_DESIGN not in finding.message:
+                yield _PROPERTIES.get(finding.code, "derivatives"), finding.message
 
 
 def _caught(steps: Iterator[tuple[str, str]]) -> list[tuple[str, str]]:

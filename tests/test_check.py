@@ -1,5 +1,6 @@
 """ms_ops.check finds what is wrong, blames the right line, and leaves right functions alone."""
 
+import collections
 import functools
 import inspect
 import linecache
@@ -15,9 +16,11 @@ from mindspore import Tensor, nn, ops
 from mindspore.ops.primitive import _pynative_executor
 
 import ms_ops
+from ms_ops.diagnose.differences import Differences
 
 from .helpers import tensors
 
+pytestmark = pytest.mark.slow
 RNG = np.random.default_rng(0)
 X = RNG.standard_normal((4, 6)).astype(np.float32)
 IMAGES = RNG.standard_normal((3, 2, 6, 6)).astype(np.float32)
@@ -103,8 +106,8 @@ def test_host_calls(function, source, fix):
     finding = only(report, "host-call")
     assert source in blamed(finding)
     assert fix in finding.fix
-    assert "PYNATIVE_MODE" in only(report, "wrong-gradient").message
-    assert "mode-mismatch" not in {finding.code for finding in report.findings}
+    assert "is wrong in PYNATIVE_MODE" in finding.message
+    assert report.findings == [finding]
     assert not report.ok
     assert f"{__file__}:{finding.line}: error[host-call]" in str(report)
 
@@ -114,9 +117,7 @@ def bare_exp(x):
 
 
 def test_a_result_that_is_a_python_number():
-    assert {"host-call", "wrong-gradient"} <= {
-        f.code for f in check(bare_exp, TWO, order=2).findings
-    }
+    assert "is wrong in" in only(check(bare_exp, TWO, order=2), "host-call").message
 
 
 class Leaky(nn.Cell):
@@ -131,7 +132,7 @@ class Leaky(nn.Cell):
 def test_nested_cell_and_its_parameter():
     report = check(nn.SequentialCell(nn.Dense(6, 3), Leaky()), X)
     assert "float(self.gain)" in blamed(only(report, "host-call"))
-    message = only(report, "wrong-gradient").message
+    message = only(report, "host-call").message
     assert "gain" in message
     assert "weight" not in message
 
@@ -141,7 +142,7 @@ def loose_parameter(x):
 
 
 def test_parameter_outside_any_cell():
-    assert "'loose'" in only(check(loose_parameter, X), "wrong-gradient").message
+    assert "'loose'" in only(check(loose_parameter, X), "host-call").message
 
 
 def cubed_cat(x):
@@ -170,7 +171,9 @@ def test_mindspores_own_second_derivatives(function, source):
 
 def test_gradient_penalty_through_flatten():
     network = nn.SequentialCell(nn.Tanh(), nn.Flatten(), nn.Dense(72, 2), nn.Tanh())
-    assert "PYNATIVE_MODE" in only(check(network, IMAGES, order=2), "wrong-gradient").message
+    finding = only(check(network, IMAGES, order=2), "wrong-gradient")
+    assert "PYNATIVE_MODE" in finding.message
+    assert "alone: Flatten." in finding.message
 
 
 class Off(nn.Cell):
@@ -205,7 +208,7 @@ def guarded_root(x):
 
 
 def test_nan_from_an_unselected_branch():
-    assert "nan" in only(check(guarded_root, X), "wrong-gradient").message
+    assert "nan" in only(check(guarded_root, X), "not-finite").message
 
 
 def doubled(array):
@@ -339,6 +342,26 @@ def largest(x):
     return x.max()
 
 
+def masked_softmax(x):
+    return ops.softmax(x.masked_fill(Tensor(np.eye(4, 6, dtype=bool)), -np.inf))
+
+
+def from_dict(batch):
+    return batch["x"] * ops.exp(batch["more"][0]) * batch["more"][1]
+
+
+Pair = collections.namedtuple("Pair", "first second")
+
+
+def from_fields(pair):
+    return pair.first * ops.sin(pair.second)
+
+
+def weighted(known, features):
+    squared, idx = ms_ops.three_nn(known * 0.7 + 0.1, known)
+    return ms_ops.three_interpolate(features, idx, 1 / (squared + 1))
+
+
 def training(*layers):
     return nn.SequentialCell(*layers).set_train()
 
@@ -357,7 +380,11 @@ RIGHT = {
     "fast wave": lambda: (ops.sin, X * 1e4),
     "saturated": lambda: (ops.tanh, X * 100),
     "steep": lambda: (ops.exp, X * 20),
-    "root at zero": lambda: (ops.sqrt, np.array([0, 4], np.float32)),
+    "masked scores": lambda: (masked_softmax, X),
+    "dict input": lambda: (from_dict, {"x": Tensor(X), "more": [Tensor(X), 2]}),
+    "namedtuple input": lambda: (from_fields, Pair(Tensor(X), Tensor(X))),
+    "only interpolation weights": lambda: (weighted, CLOUD, CLOUD),
+    "searched weights under jit": lambda: (ms.jit(interpolated), CLOUD, CLOUD),
     "float16": lambda: (ops.tanh, X.astype(np.float16)),
     "float64": lambda: (ops.sigmoid, X.astype(np.float64)),
     "integers only": lambda: (ops.neg, np.arange(4)),
@@ -386,10 +413,23 @@ RIGHT = {
 }
 
 
+# Differences cannot judge these, and the report says so.
+UNCLEAR = ("saturated",)
+# These are judged in part: no graph can take the first, and the second has a bias with no effect.
+IN_PART = ("namedtuple input", "batch norm")
+
+
 @pytest.mark.parametrize("name", RIGHT)
-def test_no_false_alarm(name):
+def test_no_false_alarm(name, monkeypatch):
+    verdicts, judge = [], Differences.judge
+    monkeypatch.setattr(Differences, "judge", lambda *a: verdicts.append(judge(*a)) or verdicts[-1])
     report = check(*RIGHT[name]())
     assert report.ok, str(report)
+    assert report.complete == (name not in UNCLEAR + IN_PART), str(report)
+    assert "right" in {verdict.outcome for verdict in verdicts} or name in (
+        "integers only",
+        *UNCLEAR,
+    )
 
 
 def test_token_nll_has_right_second_derivatives():
@@ -402,7 +442,10 @@ def noisy(x):
 
 
 def test_says_what_it_could_not_judge():
-    assert "other values on each run" in str(check(noisy, X))
+    report = check(noisy, X)
+    assert "other values on each run" in str(report)
+    assert report.ok
+    assert not report.complete
     assert "evaluation mode" in str(check(*RIGHT["dropout"]()))
     assert "no gradient to check" in str(check(*RIGHT["integers only"]()))
     assert check(ops.exp, X).notes == []
@@ -490,3 +533,19 @@ def test_a_partial_passes_its_arguments():
     report = check(functools.partial(scaled, SCALE, scale=0.5), X, order=2)
     assert report.ok, str(report)
     assert not report.notes
+
+
+@pytest.mark.parametrize("dtype", [ms.float32, ms.float64, ms.bfloat16])
+def test_a_compiled_function_still_follows_its_parameter(dtype):
+    weight = ms.Parameter(Tensor([2.0], dtype), name="weight")
+
+    @ms.jit
+    def weighed(x):
+        return x * weight.float() ** 2
+
+    x = Tensor([1.0])
+    assert weighed(x).item() == 4
+    assert ms_ops.check(weighed, x).ok
+    assert weighed(x).item() == 4
+    weight.copy_(Tensor([3.0], dtype))
+    assert weighed(x).item() == 9

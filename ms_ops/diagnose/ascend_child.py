@@ -15,8 +15,9 @@ from typing import Any
 import mindspore as ms
 from mindspore import Tensor, nn
 
+from .. import places
 from ..dryrun import cann_dtypes
-from . import failures, places
+from . import failures
 from .graph import Node, compiled_nodes
 from .report import Finding, Report
 from .subject import Gradient, flattened

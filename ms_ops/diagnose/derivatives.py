@@ -2,91 +2,72 @@
 
 from __future__ import annotations
 
-import contextlib
-import inspect
-from collections.abc import Iterator, Sequence
-from typing import Any, Callable
+import functools
+from collections.abc import Sequence
+from typing import Any
 
-import mindspore as ms
 import numpy as np
 from mindspore import Tensor, nn
 
-from ..dispatch.assembly import interceptor
 from ..spec import FLOATS
-from . import failures, places
-from .differences import UNCLEAR, WRONG, Differences, Verdict
+from . import blame, explanations, failures
+from .differences import EPSILONS, UNCLEAR, WRONG, Differences, Verdict, alike
 from .graph import Node, compiled_nodes
-from .report import Finding, Report
+from .report import Report
+from .searches import Held
 from .state import to_array
+from .steps import DIFFERENTIABLE
 from .subject import GRAPH, PYNATIVE, Arrays, Subject
 
-EPSILONS = {ms.float64: 2.0**-52, ms.float32: 2.0**-23, ms.float16: 2.0**-10, ms.bfloat16: 2.0**-7}
 # Parameters are judged in at most this many groups, which bounds the number of runs.
 _PARAMETER_GROUPS = 8
-_BROKEN_IN_PYNATIVE = (
-    "Concat",
-    "ReduceSum",
-    "SumExt",
-    "ReduceMean",
-    "MeanExt",
-    "MatMulExt",
-    "MatMul",
-    "Flatten",
-    "Reshape",
-)
 
-
-class _FrozenSearches:
-    """Repeats the results of ms_ops's searches, whose gradient is zero by contract."""
-
-    def __init__(self) -> None:
-        self.results: list[Any] = []
-        self.turn = 0
-
-    def __call__(self, name: str, search: Callable[..., Any], *operands: Any) -> Any:
-        if self.turn == len(self.results):
-            self.results.append(search(*operands))
-        self.turn += 1
-        return self.results[self.turn - 1]
-
-    @contextlib.contextmanager
-    def replaying(self) -> Iterator[None]:
-        self.turn = 0
-        token = interceptor.set(self)
-        try:
-            yield
-        finally:
-            interceptor.reset(token)
+Faults = list[tuple[Sequence[int], Verdict]]
 
 
 class DerivativeCheck:
-    def __init__(self, subject: Subject, report: Report, nodes: Sequence[Node]) -> None:
+    def __init__(
+        self,
+        subject: Subject,
+        report: Report,
+        nodes: Sequence[Node],
+        suspects: blame.Suspects,
+        searched: Held,
+    ) -> None:
+        """``searched`` has seen one run of the function."""
+        self.suspects, self.searched = suspects, searched
+        # What makes each order of derivative a scalar, for the experiments that try a fix.
+        self.weighings: list[tuple[tuple, tuple]] = []
         self.subject, self.report, self.nodes = subject, report, nodes
         self.point = [to_array(variable).astype(np.float64) for variable in subject.variables]
+        self.values_are_finite = True
         self.rng = np.random.default_rng(1)
 
     def run(self, dtypes: list[Any], outputs: Arrays, modes: list[str], judged: bool) -> None:
         """``dtypes`` and ``outputs`` describe the function's results; ``modes`` can run it."""
+        self.values_are_finite = all(np.isfinite(output).all() for output in outputs)
         networks, variables = dict.fromkeys(modes, self.subject.forward), self.subject.variables
         floats = [dtype for dtype in (*dtypes, *(v.dtype for v in variables)) if dtype in FLOATS]
         epsilon = max(EPSILONS[dtype] for dtype in floats)
         for order in range(1, self.report.order + 1):
-            chosen = tuple(number for number, dtype in enumerate(dtypes) if dtype in FLOATS)
+            chosen = tuple(number for number, dtype in enumerate(dtypes) if dtype in DIFFERENTIABLE)
             weights = tuple(self._weight(outputs[number], dtypes[number]) for number in chosen)
+            self.weighings.append((chosen, weights))
             gradients = {
                 mode: self.subject.gradient_of(networks[mode], mode, chosen, weights)
                 for mode in modes
             }
             oracle, claims = modes[0], self._claims(gradients, order)
-            modes = list(claims)
-            if judged:
+            modes = [mode for mode in claims if self._is_finite(order, claims[mode])]
+            claims = {mode: claims[mode] for mode in modes}
+            if judged and modes:
                 factors = {number: to_array(weight) for number, weight in zip(chosen, weights)}
                 modes = self._judge(
                     order, networks[oracle], oracle, factors, gradients, claims, epsilon
                 )
             if not modes:
                 if order < self.report.order:
-                    self.report.add(f"Derivatives above order {order} were not checked.")
+                    self.report.skip(f"Derivatives above order {order} were not checked.")
                 return
             networks, outputs = gradients, claims[modes[0]]
             dtypes = [variable.dtype for variable in variables]
@@ -102,6 +83,7 @@ class DerivativeCheck:
 
     def _claims(self, gradients: dict[str, nn.Cell], order: int) -> dict[str, Arrays]:
         claims = {}
+        errors = {}
         for mode, gradient in gradients.items():
             try:
                 if mode == GRAPH and not any(node.calls_python for node in self.nodes):
@@ -109,19 +91,22 @@ class DerivativeCheck:
                     self.report.add(*failures.callbacks(nodes))
                 claims[mode] = self.subject.run(gradient, mode)
             except Exception as error:
-                self.report.add(self._failure(error, mode, order))
+                errors[mode] = error
+        if errors:
+            self.report.add(
+                explanations.failed_derivative(errors, order, self.nodes, self.suspects)
+            )
+            self.report.complete = False
         return claims
 
-    def _failure(self, error: Exception, mode: str, order: int) -> Finding:
-        what = f"The derivative of order {order}"
-        finding = failures.unsupported(error, self.nodes)
-        if finding:
-            return finding
-        if mode == GRAPH:
-            return failures.not_compiled(error, what)
-        message = f"{what} cannot be computed in {mode} ({failures.headline(error)})."
-        fix = "Take it in graph mode, or give the failing part a Cell with a bprop."
-        return Finding("unsupported", message, fix, *places.of_error(error))
+    def _is_finite(self, order: int, claim: Arrays) -> bool:
+        bad = [number for number, array in enumerate(claim) if not np.isfinite(array).all()]
+        # Where the values themselves are not finite, that was the finding.
+        if not bad or not self.values_are_finite:
+            return True
+        guilty = self.suspects.guilty(functools.partial(blame.has_no_finite_derivative, order))
+        self.report.add(explanations.derivative_not_finite(order, self._named([bad[:1]]), guilty))
+        return False
 
     def _judge(
         self,
@@ -134,18 +119,19 @@ class DerivativeCheck:
         epsilon: float,
     ) -> list[str]:
         """Reports wrong gradients, and returns the modes that have none."""
-        frozen = _FrozenSearches()
+        held = Held()
 
         def terms(point: Arrays) -> np.ndarray:
-            with frozen.replaying():
+            with held.running(through_jit=bool(self.searched.values)):
                 outputs = self.subject.run(network, oracle, point)
             parts = [
-                np.where(f != 0, outputs[n].astype(np.float64) * f, 0) for n, f in factors.items()
+                np.where(f != 0, (outputs[n] * f.astype(np.complex128)).real, 0)
+                for n, f in factors.items()
             ]
             return np.concatenate([part.ravel() for part in parts])
 
         def judge(point: Arrays, claim: Arrays, group: Sequence[int]) -> Verdict:
-            frozen.results.clear()
+            held.values.clear()
             return differences.judge(point, [part.astype(np.float64) for part in claim], group)
 
         def confirmed(mode: str, group: Sequence[int]) -> Verdict:
@@ -159,7 +145,7 @@ class DerivativeCheck:
             return verdict if again.outcome == verdict.outcome else again
 
         differences = Differences(terms, epsilon, self._rounded)
-        wrong: dict[str, list[tuple[Sequence[int], Verdict]]] = {mode: [] for mode in claims}
+        wrong: dict[str, Faults] = {mode: [] for mode in claims}
         for group in self._groups():
             verdict: Verdict | None = None
             earlier: Arrays = []
@@ -169,11 +155,14 @@ class DerivativeCheck:
                 if verdict.outcome == WRONG:
                     wrong[mode].append((group, verdict))
                 elif verdict.outcome == UNCLEAR:
-                    self.report.add(
+                    self.report.skip(
                         f"The derivative of order {order} in {self._named([group])} could not be "
                         "judged: it is lost in rounding, or the function is not smooth or finite."
                     )
-        self._report_wrong(order, wrong)
+        self._report_wrong(order, wrong, claims, epsilon)
+        if order == 1 and self.searched.cuts and not any(wrong.values()):
+            held = Held(only_weights=True)
+            self._report_cut_by_design(next(iter(claims.values())), judge)
         return [mode for mode in claims if not wrong[mode]]
 
     def _rounded(self, point: Arrays) -> Arrays:
@@ -195,62 +184,56 @@ class DerivativeCheck:
             for g in groups
         )
 
+    def _report_cut_by_design(self, claim: Arrays, judge: Any) -> None:
+        """Reports a variable that moves the output only through a search's distances."""
+        for group in self._groups():
+            lost = not any(claim[number].any() for number in group)
+            if lost and judge(self.point, claim, group).outcome == WRONG:
+                self.report.add(
+                    explanations.cut_by_design(self._named([group]), *self.searched.cuts[0])
+                )
+                return
+
+    def _cures(self, expected: Arrays, epsilon: float) -> list[str]:
+        """The changes under which PyNative mode gives ``expected``, which is graph mode's."""
+        cures = []
+        for cure in ("nested", "jit"):
+            try:
+                network = self.subject.cured_gradient(cure, self.weighings)
+                if all(
+                    alike(a, b, epsilon)
+                    for a, b in zip(expected, self.subject.run(network, PYNATIVE))
+                ):
+                    cures.append(cure)
+            except Exception:
+                continue
+        return [*cures, "graph"]
+
     def _report_wrong(
-        self, order: int, wrong: dict[str, list[tuple[Sequence[int], Verdict]]]
+        self, order: int, wrong: dict[str, Faults], claims: dict[str, Arrays], epsilon: float
     ) -> None:
-        by_variables: dict[str, list[str]] = {}
-        for mode, faults in wrong.items():
-            if faults:
-                by_variables.setdefault(self._named([group for group, _ in faults]), []).append(
-                    mode
-                )
-        for names, modes in by_variables.items():
-            verdict = wrong[modes[0]][0][1]
-            message = (
-                f"The derivative of order {order} in {names} is wrong in {' and '.join(modes)}: "
-                f"along a random direction it is {verdict.claimed:.4g}, and finite differences "
-                f"give {verdict.measured:.4g}."
-            )
-            fix, place = self._blame(order > 1 and modes == [PYNATIVE])
-            self.report.add(Finding("wrong-gradient", message, fix, *place))
-
-    def _blame(self, eager_only: bool) -> tuple[str, places.Place]:
-        for finding in self.report.findings:
-            if finding.code == "host-call":
-                return finding.fix, (finding.file, finding.line)
-        if eager_only:
-            fix = (
-                "MindSpore's higher derivatives through concat, sum, mean, ops.matmul and some "
-                "reshapes are wrong in PyNative mode. Use GRAPH_MODE, or put that operator in a "
-                "Cell with a bprop."
-            )
-            suspects = [n.place for op in _BROKEN_IN_PYNATIVE for n in self.nodes if n.op == op]
-            return fix, next((place for place in suspects if place[0]), places.NOWHERE)
-        for cell, _ in self.subject.state.cells.values():
-            code = getattr(inspect.unwrap(getattr(type(cell), "bprop", len)), "__code__", None)
-            if code and places.is_users(code.co_filename):
-                return f"Check the bprop of {type(cell).__name__}.", (
-                    code.co_filename,
-                    code.co_firstlineno,
-                )
-        if self.subject.state.stops:
-            fix = "If the gradient is not meant to stop here, take the stop_gradient out."
-            return fix, self.subject.state.stops[0]
-        fix = (
-            "Look for a hand-written bprop, a stop_gradient, or a value that is NaN or inf in an "
-            "unselected branch. Check smaller parts of the function to narrow it down."
+        modes = [mode for mode, faults in wrong.items() if faults]
+        if not modes:
+            return
+        groups = [group for group, _ in wrong[modes[0]]]
+        verdict, names = wrong[modes[0]][0][1], self._named(groups)
+        message = (
+            f"The derivative of order {order} in {names} is wrong in {' and '.join(modes)}: "
+            f"along a random direction it is {verdict.claimed:.4g}, and finite differences "
+            f"give {verdict.measured:.4g}."
         )
-        return fix, places.NOWHERE
-
-
-def alike(first: np.ndarray, second: np.ndarray, epsilon: float) -> bool:
-    """Equal but for rounding, judged against the largest element."""
-    # JIT fallback returns a 0-d value with the shape (1,).
-    if first.shape != second.shape and not first.size == second.size == 1:
-        return False
-    second = second.reshape(first.shape)
-    if first.dtype.kind not in "fc" and second.dtype.kind not in "fc":
-        return bool(np.array_equal(first, second))
-    scale = float(np.abs(first[np.isfinite(first)]).max(initial=0))
-    tolerance = max(4 * epsilon, epsilon**0.5) * scale
-    return bool(np.allclose(first, second, rtol=0, atol=tolerance, equal_nan=True))
+        if self.report.explain_by_host_call(message):
+            return
+        lost = order == 1 and not any(claims[modes[0]][n].any() for group in groups for n in group)
+        guilty = (
+            self.suspects.guilty(functools.partial(blame.is_wrong, order))
+            if PYNATIVE in modes
+            else []
+        )
+        if len(guilty) == 1 and self.report.explain_by_finding_at(guilty[0].place, message):
+            return
+        cures = (
+            self._cures(claims[GRAPH], epsilon) if modes == [PYNATIVE] and GRAPH in claims else []
+        )
+        code = "no-gradient" if lost else "wrong-gradient"
+        self.report.add(explanations.wrong_gradient(code, message, order, guilty, cures))

@@ -10,10 +10,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Callable, NamedTuple
 
+import mindspore as ms
 import numpy as np
 
 from .subject import Arrays
 
+EPSILONS = {ms.float64: 2.0**-52, ms.float32: 2.0**-23, ms.float16: 2.0**-10, ms.bfloat16: 2.0**-7}
 # A gradient that is off by more than this share is wrong.
 TOLERANCE = 0.015
 
@@ -115,3 +117,16 @@ def _compare(rows: list[tuple[float, float, float, float, float]], floor: float)
     if error > max(TOLERANCE * scale + 4 * doubt, floor) or (smooth and not np.isfinite(claimed)):
         return Verdict(WRONG, claimed, measured, smooth)
     return Verdict(RIGHT if error + doubt <= 2 * TOLERANCE * scale else UNCLEAR, claimed, measured)
+
+
+def alike(first: np.ndarray, second: np.ndarray, epsilon: float) -> bool:
+    """Equal but for rounding, judged against the largest element."""
+    # JIT fallback returns a 0-d value with the shape (1,).
+    if first.shape != second.shape and not first.size == second.size == 1:
+        return False
+    second = second.reshape(first.shape)
+    if first.dtype.kind not in "fc" and second.dtype.kind not in "fc":
+        return bool(np.array_equal(first, second))
+    scale = float(np.abs(first[np.isfinite(first)]).max(initial=0))
+    tolerance = max(4 * epsilon, epsilon**0.5) * scale
+    return bool(np.allclose(first, second, rtol=0, atol=tolerance, equal_nan=True))

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import linecache
 import re
 from collections.abc import Sequence
+from types import CodeType
 
 import mindspore as ms
 
-from . import places
+from .. import places
+from . import habits
 from .graph import Node
-from .host_calls import WINDOWS_FIX
 from .report import Finding
 
 _WRITE_RULE = "Compose it of operators that have one, or wrap it in a Cell with a bprop."
@@ -21,16 +23,11 @@ _LACKS = (
     (
         r"The kernel (\w+) unregistered|Unsupported op \[(\w+)\]|(\w+) is not supported on CPU",
         "has no kernel for {device}",
-        "Compose it of operators that {device} has; a mint function often has a twin in ops.",
+        "Compose it of operators that {device} has.",
     ),
     (r"operator ?\[(\w+)\] fail", "has no {device} kernel for this dtype", _OTHER_DTYPE),
     (r"primitive\[(\w+)\].*? must be a type of", "does not take this dtype", _OTHER_DTYPE),
 )
-_REPLACEMENTS = {
-    "STFT": f"Frame the signal, and multiply the frames by a DFT matrix. {WINDOWS_FIX}",
-    "ReLU": "Use ms_ops.relu, which takes every float dtype.",
-    "ReluGrad": "Use ms_ops.relu, which takes every float dtype.",
-}
 
 
 def headline(error: BaseException, most: int = 200) -> str:
@@ -38,6 +35,14 @@ def headline(error: BaseException, most: int = 200) -> str:
     lines = (line.strip() for line in str(error).splitlines())
     text = next((line for line in lines if line and not line.startswith("-")), "")
     return f"{type(error).__name__}: {text[:most]}"
+
+
+def twin_in_ops(place: places.Place) -> str:
+    """Many mint functions have kernels for Ascend only."""
+    line = linecache.getline(place[0], place[1]) if place[0] and place[1] else ""
+    names = re.findall(r"\b(?:mint[\w.]*|F|functional)\.(\w+)\(", line)
+    twins = [f"ops.{name}" for name in names if hasattr(ms.ops, name)]
+    return f" In place of the mint function, use {' or '.join(twins)}." if twins else ""
 
 
 def unsupported(error: BaseException, nodes: Sequence[Node]) -> Finding | None:
@@ -51,17 +56,29 @@ def unsupported(error: BaseException, nodes: Sequence[Node]) -> Finding | None:
             seen = (node.place for node in nodes if node.op == op and node.place[0])
             place = next(seen, places.of_error(error))
             message = f"The operator {op} {lack.format(device=device)}."
-            fix = _REPLACEMENTS.get(op, fix.format(device=device))
-            return Finding("unsupported", message, fix, *place)
+            return Finding(
+                "unsupported", message, fix.format(device=device) + twin_in_ops(place), *place
+            )
     return None
 
 
-def not_compiled(error: BaseException, what: str) -> Finding:
+def not_compiled(error: BaseException, what: str, codes: Sequence[CodeType] = ()) -> Finding:
+    """``codes`` are the user's functions that ran."""
+    text, place = str(error), places.of_unsupported_syntax(error, codes)
+    join = re.search(r"(Type|Shape) Join Failed: [^\n]*", text)
+    emptied = re.search(r"The func graph is empty, func graph: \w+/\W*([a-z]\w*?)_\d+\b", text)
     message = f"{what} does not compile or run in graph mode ({headline(error)})."
     fix = "Use only tensor operations and Python that the graph compiler takes, in a source file."
     if isinstance(error, SyntaxError):
         fix = "The compiler reads source text, and cannot cut out every lambda. Use a def."
-    return Finding("out-of-graph", message, fix, *places.of_error(error))
+    elif join:
+        message, fix = f"{message} {join[0]}", "Give every branch one dtype and one shape."
+    elif emptied:
+        message = f"{what} does not compile: a Cell's bprop reaches a branch in {emptied[1]}."
+        fix = habits.primitive_for(emptied[1])
+    elif place[0]:
+        fix = "The graph compiler lacks this syntax. Move it out of the function."
+    return Finding("out-of-graph", message, fix, *(place if place[0] else places.of_error(error)))
 
 
 def callbacks(nodes: Sequence[Node]) -> list[Finding]:

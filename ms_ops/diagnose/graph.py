@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from mindspore import nn
 
+from .. import places
 from ..compat.context import dumping_graphs_to
-from . import places
 
 
 class Node(NamedTuple):

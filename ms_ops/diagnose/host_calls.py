@@ -16,7 +16,8 @@ from typing import Any, Callable
 import numpy as np
 from mindspore import Tensor, ops
 
-from . import places
+from .. import places
+from .habits import WINDOWS_FIX
 from .report import Finding, Report
 from .state import State
 
@@ -53,7 +54,6 @@ _RENAMED = {
     "absolute": "ops.abs",
     "array": "ops.stack",
 }
-WINDOWS_FIX = "For torch's sliding windows, use ms_ops.unfold(x, dim, size, step)."
 
 
 def _library_function(frame: FrameType) -> tuple[str, str] | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import linecache
 import textwrap
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 
 @dataclass(frozen=True)
@@ -49,8 +49,36 @@ class Report:
         """Records findings and notes, each once."""
         for item in items:
             known: list = self.notes if isinstance(item, str) else self.findings
-            if item not in known:
+            if item not in known and not self._follows_from_host_call(item):
                 known.append(item)
+
+    def _follows_from_host_call(self, item: Finding | str) -> bool:
+        """A host call makes its own line leave the graph, and each line that uses its result."""
+        if isinstance(item, str) or item.code != "out-of-graph":
+            return False
+        lines = [(f.file, f.line) for f in self.findings if f.code == "host-call"]
+        follows = item.file is None or "JIT fallback" in item.message
+        return bool(lines) and (follows or (item.file, item.line) in lines)
+
+    def explain_by_host_call(self, symptom: str) -> bool:
+        """Adds a symptom to the finding that already explains it, if there is one."""
+        for number, finding in enumerate(self.findings):
+            if finding.code == "host-call" or "JIT fallback" in finding.message:
+                self.findings[number] = replace(finding, message=f"{finding.message} {symptom}")
+                return True
+        return False
+
+    def explain_by_finding_at(self, place: tuple, symptom: str) -> bool:
+        """Adds a symptom to the finding for an operator that is unsupported on that line."""
+        for number, finding in enumerate(self.findings):
+            if (
+                finding.code == "unsupported"
+                and finding.file
+                and (finding.file, finding.line) == place
+            ):
+                self.findings[number] = replace(finding, message=f"{finding.message} {symptom}")
+                return True
+        return False
 
     def skip(self, note: str) -> None:
         """Records that something was not judged, and why."""
@@ -65,5 +93,6 @@ class Report:
         count = len(self.findings)
         verdict = f"{count or 'no'} finding{'' if count == 1 else 's'}"
         summary = f"{self.subject}: {verdict}, with derivatives up to order {self.order}"
+        summary += "" if self.complete else "; not everything could be judged"
         notes = [f"note: {note}" for note in self.notes]
         return "\n\n".join([*map(str, self.findings), "\n".join([*notes, summary])])

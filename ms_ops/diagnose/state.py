@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import random
 import sys
 import tempfile
+from collections import deque
 from collections.abc import Iterator
-from types import FrameType, ModuleType
+from types import FrameType, ModuleType, SimpleNamespace
 from typing import Any
 
 import mindspore as ms
 import numpy as np
 from mindspore import Parameter, Tensor, nn
 
+from .. import places
 from ..compat import environment
-from . import places
+from ..gradients import closures
 
 _SEARCH_DEPTH = 3
 
@@ -27,8 +30,6 @@ class State:
         self.cells: dict[int, tuple[nn.Cell, bool]] = {}
         self.parameters: dict[int, tuple[Parameter, str, Tensor]] = {}
         self.constants: dict[int, Tensor] = {}
-        # The user's lines that stop a gradient. The compiled graph keeps no trace of them.
-        self.stops: list[places.Place] = []
 
     def notice(self, value: Any, lasting: bool = True, depth: int = _SEARCH_DEPTH) -> None:
         """Records what ``value`` holds. ``lasting`` says that it is not merely an argument."""
@@ -63,9 +64,6 @@ class State:
                 self.notice_names(code, frame.f_globals)
                 for name, value in frame.f_locals.items():
                     self.notice(value, lasting=name in code.co_freevars)
-            elif code.co_name in ("stop_gradient", "detach") and frame.f_back:
-                if places.is_users(frame.f_back.f_code.co_filename):
-                    self.stops.append((frame.f_back.f_code.co_filename, frame.f_back.f_lineno))
             elif code.co_name == "__call__" and isinstance(frame.f_locals.get("self"), nn.Cell):
                 self.notice(frame.f_locals["self"])
             elif code.co_name == "staging_specialize":
@@ -88,12 +86,12 @@ class State:
     def notice_function(self, function: Any) -> None:
         if hasattr(function, "__code__"):
             self.notice_names(function.__code__, function.__globals__)
-            self.notice([cell.cell_contents for cell in function.__closure__ or ()])
+            self.notice(list(closures.captured(getattr(function, "__func__", function)).values()))
             self.notice(getattr(function, "__self__", None))
 
     def reset_values(self) -> None:
         for parameter, _, value in self.parameters.values():
-            parameter.set_data(copy_of(value))
+            overwrite(parameter, value)
 
     def restore(self) -> None:
         self.reset_values()
@@ -111,6 +109,28 @@ def _is_users_object(value: Any) -> bool:
     return bool(file) and places.is_users(str(file)) and hasattr(value, "__dict__")
 
 
+def leaves(value: Any) -> list[Any]:
+    """What is inside tuples, lists, dicts and dataclasses, at any depth."""
+    if isinstance(value, dict):
+        value = list(value.values())
+    elif is_record(value):
+        value = list(vars(value).values())
+    return (
+        [x for item in value for x in leaves(item)]
+        if isinstance(value, (tuple, list, deque))
+        else [value]
+    )
+
+
+def is_record(value: Any) -> bool:
+    """Whether a value is an object that only holds data, as a dataclass does."""
+    return isinstance(value, SimpleNamespace) or (
+        dataclasses.is_dataclass(value)
+        and not isinstance(value, type)
+        and hasattr(value, "__dict__")
+    )
+
+
 # Bound now, because the name is patched while host calls are watched.
 _asnumpy = Tensor.asnumpy
 
@@ -126,6 +146,13 @@ def to_array(value: Any) -> np.ndarray:
 
 def copy_of(value: Tensor) -> Tensor:
     return Tensor(to_array(value), value.dtype)
+
+
+def overwrite(parameter: Parameter, value: Tensor) -> None:
+    """In place: after set_data, a jit function that is already compiled keeps the old values."""
+    if parameter.has_init:
+        parameter.init_data()
+    parameter.copy_(value)
 
 
 @contextlib.contextmanager

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import copy
 import functools
+from collections import deque
 from collections.abc import Iterator, Sequence
+from numbers import Number
 from typing import Any, Callable
 
 import mindspore as ms
 import numpy as np
 from mindspore import Tensor, nn, ops
 
+from .. import gradients
 from ..compat.eager import recording_restored
 from ..spec import FLOATS
-from .state import State, to_array
+from .state import State, is_record, leaves, overwrite, to_array
 
 PYNATIVE, GRAPH = "PYNATIVE_MODE", "GRAPH_MODE"
 
@@ -29,11 +33,17 @@ def flattened(value: Any) -> tuple:
 
 
 def _outputs_of(result: Any, path: tuple = ()) -> Iterator[tuple[tuple, bool]]:
-    """The keys that lead to each number or tensor in a result, and whether it is a Python float."""
+    """The keys that lead to each number or tensor in a result, and whether it is a Python float.
+
+    The name of an attribute is in a tuple of its own.
+    """
     if isinstance(result, (dict, tuple, list)):
         for key, item in result.items() if isinstance(result, dict) else enumerate(result):
             yield from _outputs_of(item, (*path, key))
-    elif result is not None and not isinstance(result, str):
+    elif is_record(result):
+        for name, item in vars(result).items():
+            yield from _outputs_of(item, (*path, (name,)))
+    elif isinstance(result, (Tensor, Number, np.ndarray, np.generic)):
         yield path, isinstance(result, float)
 
 
@@ -42,15 +52,34 @@ def _picked(result: Any, outputs: tuple) -> tuple:
     for path, is_float in outputs:
         item = result
         for key in path:
-            item = item[key]
+            item = getattr(item, key[0]) if isinstance(key, tuple) else item[key]
         picked = picked + (ops.scalar_to_tensor(item, ms.float32) if is_float else item,)
     return picked
 
 
+def _copied_with(original: Any, names: tuple, items: tuple) -> Any:
+    if isinstance(original, deque):
+        return deque(items, original.maxlen)
+    twin = copy.copy(original)
+    vars(twin).update(zip(names, items))
+    return twin
+
+
 def _rebuilt(layout: Any, values: tuple) -> Any:
-    if isinstance(layout, tuple):
-        return tuple([_rebuilt(item, values) for item in layout])
-    return values[layout]
+    """A layout is the number of a value, or (kind, names, the layouts inside, the original)."""
+    if not isinstance(layout, tuple):
+        return values[layout]
+    kind, names, inside, original = layout
+    items = tuple([_rebuilt(item, values) for item in inside])
+    if kind == "dict":
+        return {names[number]: items[number] for number in range(len(names))}
+    if kind == "list":
+        return list(items)
+    if kind == "namedtuple":
+        return values[original](*items)
+    if kind == "object":
+        return _copied_with(values[original], names, items)
+    return items
 
 
 class Forward(nn.Cell):
@@ -96,13 +125,25 @@ class Weighted(nn.Cell):
 class Gradient(nn.Cell):
     """The gradients of the sum of a network's outputs: for inputs, then for parameters."""
 
-    def __init__(self, network: nn.Cell, positions: tuple, parameters: list) -> None:
+    def __init__(
+        self, network: nn.Cell, positions: tuple, parameters: list, grad: Any = ms.grad
+    ) -> None:
         super().__init__(auto_prefix=False)
         self.network = network
-        self.gradient = ms.grad(network, positions or None, parameters or None)
+        self.gradient = grad(network, positions or None, parameters or None)
 
     def construct(self, *tensors: Tensor) -> tuple:
         return flattened(self.gradient(*tensors))
+
+
+class Jitted(nn.Cell):
+    def __init__(self, network: nn.Cell) -> None:
+        super().__init__(auto_prefix=False)
+        self.network = network
+
+    @ms.jit
+    def construct(self, *tensors: Tensor) -> tuple:
+        return self.network(*tensors)
 
 
 class Subject:
@@ -110,21 +151,34 @@ class Subject:
 
     def __init__(self, function: Callable[..., Any], inputs: Sequence[Any], state: State) -> None:
         self.state = state
-        self.tensors = [item for item in _leaves(tuple(inputs)) if isinstance(item, Tensor)]
+        self.tensors = [item for item in leaves(tuple(inputs)) if isinstance(item, Tensor)]
+        # A graph cannot build a namedtuple, dataclass or deque of tensors.
+        self.can_compile = True
         others: list[Any] = []
         numbers = iter(range(len(self.tensors)))
 
-        def layout_of(item: Any) -> Any:
-            if isinstance(item, (tuple, list)) and any(
-                isinstance(x, Tensor) for x in _leaves(item)
-            ):
-                return tuple(map(layout_of, item))
-            if isinstance(item, Tensor):
-                return next(numbers)
+        def other(item: Any) -> int:
             others.append(item)
             return len(self.tensors) + len(others) - 1
 
-        self.forward = Forward(function, tuple(map(layout_of, inputs)), tuple(others))
+        def layout_of(item: Any) -> Any:
+            if isinstance(item, Tensor):
+                return next(numbers)
+            if not any(isinstance(x, Tensor) for x in leaves(item)):
+                return other(item)
+            named = item if isinstance(item, dict) else vars(item) if is_record(item) else None
+            inside = tuple(map(layout_of, item if named is None else named.values()))
+            if hasattr(item, "_fields"):
+                self.can_compile = False
+                return "namedtuple", (), inside, other(type(item))
+            for kind in (dict, list, tuple):
+                if isinstance(item, kind):
+                    return kind.__name__, tuple(named or ()), inside, 0
+            self.can_compile = False
+            return "object", tuple(named or ()), inside, other(item)
+
+        layout = "tuple", (), tuple(map(layout_of, inputs)), 0
+        self.forward = Forward(function, layout, tuple(others))
         self.positions = tuple(n for n, x in enumerate(self.tensors) if x.dtype in FLOATS)
         self.parameters: list[Any] = []
 
@@ -148,6 +202,18 @@ class Subject:
         ms.set_context(mode=getattr(ms, mode))
         return Gradient(Weighted(network, chosen, weights), self.positions, self.parameters)
 
+    def cured_gradient(self, cure: str, weighings: Sequence[tuple[tuple, tuple]]) -> nn.Cell:
+        """The eager gradient of the function under ``ms.jit``, or else by ``ms_ops.grad``."""
+        ms.set_context(mode=ms.PYNATIVE_MODE)
+        network, grad = (
+            (Jitted(self.forward), ms.grad) if cure == "jit" else (self.forward, gradients.grad)
+        )
+        for chosen, weights in weighings:
+            network = Gradient(
+                Weighted(network, chosen, weights), self.positions, self.parameters, grad
+            )
+        return network
+
     def prepare(self, mode: str, point: Arrays | None = None) -> list[Tensor]:
         """Sets the mode and the parameters for a run, and returns fresh copies of the inputs."""
         ms.set_context(mode=ms.PYNATIVE_MODE)
@@ -157,16 +223,10 @@ class Subject:
         for position, value in zip(self.positions, values):
             tensors[position] = value
         for parameter, value in zip(self.parameters, values[len(self.positions) :]):
-            parameter.set_data(value)
+            overwrite(parameter, value)
         ms.set_context(mode=getattr(ms, mode))
         return tensors
 
     def run(self, network: nn.Cell, mode: str, point: Arrays | None = None) -> Arrays:
         with recording_restored():
             return [to_array(output) for output in network(*self.prepare(mode, point))]
-
-
-def _leaves(value: Any) -> list[Any]:
-    if isinstance(value, (tuple, list)):
-        return [leaf for item in value for leaf in _leaves(item)]
-    return [value]

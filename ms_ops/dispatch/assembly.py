@@ -22,8 +22,8 @@ from .op import AS_PRIMITIVES, Op, PerTarget
 
 _stop_gradient = ops.StopGradient()
 
-# Called in place of each eager operator that has no gradient, as ``interceptor(name, function,
-# *arguments)``. The checker holds results still with it, or their zero gradient would look wrong.
+# Called in place of an eager operator, as ``interceptor(name, has_gradient, run, *arguments)``.
+# The checker holds results still with it, or a gradient that is zero by design would look wrong.
 interceptor: ContextVar[Function | None] = ContextVar("interceptor", default=None)
 
 
@@ -146,9 +146,11 @@ def _for_eager_use(function: Function, op: Op, call: Call, backend: str) -> Func
 
     def interceptable(*arguments: Any) -> Any:
         intercept = interceptor.get()
-        return intercept(call.name, guarded, *arguments) if intercept else guarded(*arguments)
+        if intercept:
+            return intercept(call.name, op.backward is not None, guarded, *arguments)
+        return guarded(*arguments)
 
-    return guarded if op.backward else interceptable
+    return interceptable
 
 
 @functools.cache
