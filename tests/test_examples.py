@@ -18,6 +18,8 @@ from examples.pointnet2 import data, models, train
 
 from .helpers import ROOT, assert_same, backends_in, run_process, run_python, tensors
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def run(monkeypatch, capsys):
@@ -50,6 +52,15 @@ def test_higher_order():
     assert "Use ops.exp in place of math.exp" in text
     assert "Mended: no findings" in text
     assert text.count("it is 7.3891") == 2
+
+
+def test_gradient_penalty_trains_to_the_same_weights(run, monkeypatch):
+    first, last, difference = figures(r"-?\d+\.\d+", run("gradient_penalty", "--steps", 30))
+    assert last > first + 1
+    assert difference < 1e-4
+    assert Path("output/gradient_penalty.png").read_bytes().startswith(b"\x89PNG")
+    monkeypatch.setattr(ms_ops, "grad", ms.grad)
+    assert figures(r"weights: ([\d.]+)", run("gradient_penalty", "--steps", 3))[0] > 1e-3
 
 
 def test_eval_perplexity(run):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import mindspore as ms
 import numpy as np
 from mindspore import Tensor, ops
@@ -16,7 +18,7 @@ _relu = ops.ReLU()
 # On the CPU it selects, and gives +0 at NaN. Its operands have one shape.
 _relu_grad = unrolled(ops.auto_generate.ReluGrad())
 # Older releases of MindSpore lack it.
-_view_dtype = getattr(ops.auto_generate, "ViewDtype", lambda: None)()
+_view_dtype: Any = getattr(ops.auto_generate, "ViewDtype", lambda: None)()
 _BITS = {ms.float32: (np.int32, 23), ms.float64: (np.int64, 52)}
 
 
