@@ -18,6 +18,7 @@ from mindspore import Tensor
 from .. import places
 from ..compat import environment
 from ..compat.eager import recording_restored, synchronize
+from ..ops.relu import relu_grad_v3
 from ..spec import FLOATS
 from .differences import EPSILONS, WRONG, Differences
 from .searches import Held
@@ -54,8 +55,15 @@ def _derivatives(step: Step, order: int, curved: bool) -> list[Callable[..., lis
     results = [copy_of(x) for x in step(*map(copy_of, step.inputs))]
     output_weights = weights_like(results)
 
+    # Some of MindSpore's faults do not show right after an operator of ours, so one stays there.
+    def as_they_came(values: Sequence[Tensor]) -> list[Tensor]:
+        return [
+            relu_grad_v3(ms.ops.ones(x.shape, x.dtype), x) if ours and x.dtype in FLOATS else x
+            for x, ours in zip(values, step.from_ours)
+        ]
+
     def value(*tensors: Tensor) -> list[Tensor]:
-        outputs = step(*(bend(tensors, step.inputs) if curved else tensors))
+        outputs = step(*(as_they_came(bend(tensors, step.inputs)) if curved else tensors))
         outputs = bend(outputs, results) if curved and not step.is_last else outputs
         return [x * w if x.dtype in FLOATS else x for x, w in zip(outputs, output_weights)]
 

@@ -19,6 +19,7 @@ from mindspore import Tensor, nn
 
 from .. import places
 from ..compat import environment
+from ..dispatch.assembly import interceptor
 from ..spec import FLOATS
 from .state import copy_of, leaves
 
@@ -38,12 +39,15 @@ class Step:
         run: Callable[..., list[Any]],
         parent: Step | None,
     ) -> None:
-        self.place, self.inputs, self._run, self.parent = place, inputs, run, parent
+        self.place, self._run, self.parent = place, run, parent
+        self.inputs, self.input_ids = [copy_of(x) for x in inputs], [id(x) for x in inputs]
         self.cell: nn.Cell | None = None
         # The method that it calls in place on a tensor, if any.
         self.in_place: str | None = None
         # Nothing but the weighted sum follows it.
         self.is_last = False
+        # For each input: whether it came straight from an operator of this package's.
+        self.from_ours = [False] * len(inputs)
 
     def __call__(self, *tensors: Tensor) -> list[Tensor]:
         return [x for x in leaves(self._run(*tensors)) if _is_float(x)]
@@ -135,7 +139,7 @@ def _statement_step(statement: Any, frame: FrameType, parent: Step | None) -> St
         result = eval(code, {**scope, **given})
         return [given[str(receiver)] if in_place else result]
 
-    inputs = [copy_of(x) for x in finder.tensors.values()]
+    inputs = list(finder.tensors.values())
     step = Step((frame.f_code.co_filename, statement.lineno), inputs, run, parent)
     step.in_place = method if in_place else None
     return step
@@ -160,7 +164,7 @@ def _cell_step(frame: FrameType, parent: Step | None) -> Step | None:
     place = parent.place if parent else places.NOWHERE
     if code and places.is_users(code.co_filename):
         place = code.co_filename, code.co_firstlineno
-    step = Step(place, [copy_of(arguments[number]) for number in positions], run, parent)
+    step = Step(place, [arguments[number] for number in positions], run, parent)
     step.cell = cell
     return step
 
@@ -174,6 +178,14 @@ class Recording:
         self._counts: Counter[Any] = Counter()
         # For each traced frame, outermost first: the step that it is in, and its statement.
         self._stack: list[list[Any]] = []
+        self._our_results: dict[int, Any] = {}
+
+    def _on_operator(
+        self, name: str, has_gradient: bool, run: Callable[..., Any], *arguments: Any
+    ) -> Any:
+        result = run(*arguments)
+        self._our_results[id(result)] = result
+        return result
 
     def _add(self, key: Any, make: Callable[[Step | None], Step | None]) -> Step | None:
         self._counts[key] += 1
@@ -182,6 +194,7 @@ class Recording:
         parent = next((step for step, _ in reversed(self._stack[:-1]) if step), None)
         step = make(parent)
         if step:
+            step.from_ours = [key in self._our_results for key in step.input_ids]
             self.steps.append(step)
         return step
 
@@ -219,10 +232,11 @@ class Recording:
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
         """Under this, jit functions run eagerly too, so that their lines are seen."""
-        previous = sys.gettrace()
+        previous, token = sys.gettrace(), interceptor.set(self._on_operator)
         with environment.variables(MS_JIT="0"):
             sys.settrace(self._on_call)
             try:
                 yield
             finally:
                 sys.settrace(previous)
+                interceptor.reset(token)
