@@ -8,11 +8,11 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, size_t size) {
       value = value * 256 + *data++;
     return value % bound;
   };
-  Trials source(choose, 1);
-  Trial trial = source.next();
+  Draw draw(choose, 1);
+  Trial trial = any_trial(draw);
   verify(trial, trial.answers(trial.operands), kInstructionSets[choose(3)], 1 + choose(2));
   for (int64_t rounds = choose(6); rounds > 0; --rounds) {
-    source.spoil(trial);
+    spoil(draw, trial);
     survive(trial);
   }
   return 0;

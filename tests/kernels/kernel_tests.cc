@@ -32,13 +32,13 @@ void verify_streaming() {
 void verify_window_geometries() {
   std::mt19937_64 generator(0);
   const auto choose = [&](int64_t bound) { return int64_t(generator() % bound); };
-  Trials source(choose, 1);
+  Draw draw(choose, 1);
   for (const int64_t size : {1, 2, 3, 4, 5, 7, 8, 9, 16, 17, 25, 33, 50, 128, 129}) {
     for (const int64_t step : {1, 2, 3, 4, 6, 8, 11, 16, 20, 37, 64, 127, 128, 129}) {
       for (const int64_t inner : {int64_t{1}, 2 + choose(8)}) {
         const int64_t length = size + (inner == 1 ? 150 : 40) * step + choose(64);
-        for (const bool fold : {false, true}) {
-          const Trial trial = source.windows(fold, {3, length, inner}, size, step);
+        for (const bool gradient : {false, true}) {
+          const Trial trial = window_trial(draw, gradient, {3, length, inner}, size, step);
           const auto answers = trial.answers(trial.operands);
           for (const char* set : kInstructionSets) verify(trial, answers, set, 2);
         }
@@ -50,9 +50,9 @@ void verify_window_geometries() {
 // Large enough for a tree of four levels, and for queries to be taken in spatial order.
 void verify_large_clouds() {
   std::mt19937_64 generator(0);
-  Trials source([&](int64_t bound) { return int64_t(generator() % bound); }, 1);
+  Draw draw([&](int64_t bound) { return int64_t(generator() % bound); }, 1);
   for (const auto& [kind, style] : {std::pair{0, 0}, {1, 5}, {2, 3}}) {
-    const Trial trial = source.search(kind, style, 1, 100000, 192);
+    const Trial trial = search_trial(draw, kind, style, 1, 100000, 192);
     const auto answers = trial.answers(trial.operands);
     for (const char* set : kInstructionSets) verify(trial, answers, set, 2);
   }
@@ -65,15 +65,15 @@ int main(int count, char** arguments) {
   int refused = 0;
   for (int seed = 0; seed < trials; ++seed) {
     std::mt19937_64 generator(seed);
-    Trials source([&](int64_t bound) { return int64_t(generator() % bound); }, seed % 10 ? 1 : 20);
-    const Trial trial = source.next();
+    Draw draw([&](int64_t bound) { return int64_t(generator() % bound); }, seed % 10 ? 1 : 20);
+    const Trial trial = any_trial(draw);
     const auto answers = trial.answers(trial.operands);
     for (const char* set : kInstructionSets) {
       for (int threads : {1, 2, 7}) verify(trial, answers, set, threads);
     }
     for (int attempt = 0; attempt < 10 && seed % 10; ++attempt) {
       Trial hostile = trial;
-      source.spoil(hostile);
+      spoil(draw, hostile);
       refused += survive(hostile);
     }
   }
