@@ -29,13 +29,13 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 find_package(Threads REQUIRED)
 
 # A fused multiply-add rounds differently, and every instruction set must give the same bits.
-add_compile_options(-ffp-contract=off -fno-strict-aliasing -Wall -Wextra -Wno-psabi
+add_compile_options(-ffp-contract=off -fno-math-errno -fno-strict-aliasing -Wall -Wextra -Wno-psabi
                     $<$<CXX_COMPILER_ID:Clang>:-Wno-return-type-c-linkage>)
 
 set(csrc ${CMAKE_CURRENT_SOURCE_DIR}/ms_ops/csrc)
 add_library(ms_ops_kernels SHARED ${csrc}/abi.cc ${csrc}/gathers.cc ${csrc}/launches.cc
-            ${csrc}/machine.cc ${csrc}/relu.cc ${csrc}/searches.cc ${csrc}/threads.cc
-            ${csrc}/windows.cc)
+            ${csrc}/machine.cc ${csrc}/pairs.cc ${csrc}/relu.cc ${csrc}/searches.cc ${csrc}/stft.cc
+            ${csrc}/threads.cc ${csrc}/windows.cc)
 target_link_libraries(ms_ops_kernels PRIVATE Threads::Threads)
 # MindSpore closes the library between uses, while its worker threads still sleep in it.
 target_link_options(ms_ops_kernels PRIVATE -Wl,-z,nodelete)

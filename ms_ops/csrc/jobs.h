@@ -4,6 +4,8 @@
 
 #include <cstdint>
 
+#include "stft_jobs.h"
+
 namespace ms_ops {
 
 using std::int64_t;
@@ -59,8 +61,12 @@ constexpr int kBranch = 16;
 constexpr int kMaxDepth = 8;
 
 // Point numbers are as wide as the coordinates, so that both fill the same vector lanes.
-template <class T> struct IdOf { using type = std::int32_t; };
-template <> struct IdOf<double> { using type = std::int64_t; };
+template <class T> struct IdOf {
+  using type = std::int32_t;
+};
+template <> struct IdOf<double> {
+  using type = std::int64_t;
+};
 template <class T> using Id = typename IdOf<T>::type;
 constexpr std::int32_t kNoPoint = INT32_MAX;
 
@@ -126,6 +132,7 @@ template <class T> struct SearchLoops {
 // One instruction set's loops. None allocates or throws.
 struct Loops {
   const char* name;
+  int vector_bytes;
   void (*unfold)(const WindowJob&, int64_t first_tile, int64_t end_tile);
   void (*fold)(const WindowJob&, int64_t first_tile, int64_t end_tile);
   void (*mask)(const MaskJob&, int64_t begin, int64_t end);
@@ -135,6 +142,8 @@ struct Loops {
   void (*scatter)(const RowJob&, int64_t cloud, int64_t first_row, int64_t end_row, void* scratch);
   SearchLoops<float> search32;
   SearchLoops<double> search64;
+  StftLoops<float> stft32;
+  StftLoops<double> stft64;
 };
 
 }  // namespace ms_ops

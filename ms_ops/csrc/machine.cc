@@ -37,7 +37,7 @@ std::vector<const Loops*> runnable() {
 }
 
 // Equals ABI_VERSION in backends/library.py.
-constexpr int kAbiVersion = 2;
+constexpr int kAbiVersion = 3;
 
 std::atomic<const Loops*> chosen{runnable().back()};
 
@@ -80,7 +80,8 @@ MS_OPS_EXPORT void MsOpsUseThreads(int count) { ms_ops::set_thread_count(count);
 
 // Lends the thread pool to a user's kernel: see include/ms_ops/kernel.h.
 MS_OPS_EXPORT void MsOpsParallelFor(std::int64_t count, std::int64_t grain,
-                                    void (*body)(void*, std::int64_t, std::int64_t), void* context) {
+                                    void (*body)(void*, std::int64_t, std::int64_t),
+                                    void* context) {
   ms_ops::parallel_for(count, grain, [&](auto begin, auto end) { body(context, begin, end); });
 }
 

@@ -12,7 +12,7 @@ struct Trial {
   std::vector<Array> operands;
   // The values of the last operands, which are the results.
   std::function<Answers(const std::vector<Array>&)> answers;
-  // The error allowed, as a share of the largest answer. At 0, every bit must agree.
+  // The error allowed, as a share of the largest answer or 1. At 0, every bit must agree.
   double tolerance = 0;
 };
 

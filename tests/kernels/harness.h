@@ -20,12 +20,15 @@ using Entry = int(int, void**, int*, int64_t**, const char**, void*, void*);
 extern "C" {
 Entry MsOpsUnfold, MsOpsUnfoldGrad, MsOpsRelu, MsOpsReluGradV3, MsOpsGroupPoint, MsOpsScatterPoint,
     MsOpsThreeInterpolate, MsOpsThreeInterpolateGrad, MsOpsThreeDot, MsOpsFarthestPointSample,
-    MsOpsKnnPoint, MsOpsQueryBallPoint;
+    MsOpsKnnPoint, MsOpsQueryBallPoint, MsOpsStft, MsOpsSpectrogram, MsOpsStftGrad,
+    MsOpsStftWindowGrad, MsOpsIstft, MsOpsDivideByEnvelope, MsOpsMagnitude, MsOpsDotPairs,
+    MsOpsScalePairs;
 Shape MsOpsUnfoldInferShape(int*, int64_t**, void*),
     MsOpsUnfoldGradInferShape(int*, int64_t**, void*),
     MsOpsReluGradV3InferShape(int*, int64_t**, void*),
     MsOpsGroupPointInferShape(int*, int64_t**, void*),
     MsOpsThreeInterpolateGradInferShape(int*, int64_t**, void*),
+    MsOpsStftInferShape(int*, int64_t**, void*), MsOpsIstftInferShape(int*, int64_t**, void*),
     MsOpsFarthestPointSampleInferShape(int*, int64_t**, void*);
 int MsOpsUseInstructionSet(const char*);
 void MsOpsUseThreads(int);

@@ -1,4 +1,4 @@
-// Every kernel equals plain loops, bit for bit, on each instruction set and for 1, 2 and 7
+// Every kernel equals plain loops, with the same bits on each instruction set and for 1, 2 and 7
 // threads, and survives hostile calls. The argument is the number of trials.
 #include "trials.h"
 
@@ -61,15 +61,19 @@ void verify_large_clouds() {
 }  // namespace
 
 int main(int count, char** arguments) {
-  const int trials = count > 1 ? std::atoi(arguments[1]) : 400;
+  const int trials = count > 1 ? std::atoi(arguments[1]) : 500;
   int refused = 0;
   for (int seed = 0; seed < trials; ++seed) {
     std::mt19937_64 generator(seed);
     Draw draw([&](int64_t bound) { return int64_t(generator() % bound); }, seed % 10 ? 1 : 20);
     const Trial trial = any_trial(draw);
     const auto answers = trial.answers(trial.operands);
+    const auto first = verify(trial, answers, "baseline", 1);
     for (const char* set : kInstructionSets) {
-      for (int threads : {1, 2, 7}) verify(trial, answers, set, threads);
+      for (int threads : {1, 2, 7}) {
+        const auto bytes = verify(trial, answers, set, threads);
+        expect(!trial.tolerance || bytes.empty() || bytes == first, "two runs differ in some bit");
+      }
     }
     for (int attempt = 0; attempt < 10 && seed % 10; ++attempt) {
       Trial hostile = trial;

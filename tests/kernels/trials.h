@@ -3,10 +3,12 @@
 
 #include "row_trials.h"
 #include "search_trials.h"
+#include "stft_trials.h"
 #include "window_trials.h"
 
 inline Trial any_trial(Draw& draw) {
-  const int64_t kind = draw.choose(7);
+  const int64_t kind = draw.choose(9);
+  if (kind >= 7) return stft_trial(draw);
   if (kind < 3) return window_trial(draw, kind > 0);
   if (kind == 3) return relu_trial(draw);
   return kind == 4 ? row_trial(draw) : search_trial(draw);
@@ -64,23 +66,31 @@ inline void spoil(Draw& draw, Trial& trial) {
 }
 
 // Runs a valid call on an instruction set, if this CPU has it, and compares with the answers.
-inline void verify(const Trial& trial, const Answers& answers, const char* set, int threads) {
-  if (!MsOpsUseInstructionSet(set)) return;
+// Returns the bytes of its last result.
+inline std::vector<char> verify(const Trial& trial, const Answers& answers, const char* set,
+                                int threads) {
+  if (!MsOpsUseInstructionSet(set)) return {};
   MsOpsUseThreads(threads);
   std::vector<Array> operands = trial.operands;
+  const size_t inputs = operands.size() - answers.size();
+  for (size_t n = inputs; n < operands.size(); ++n)
+    operands[n] = Array(operands[n].dtype, operands[n].shape);
   const std::string complaint = launch(trial.entry, operands);
   expect(complaint.empty(), complaint.c_str());
-  const size_t inputs = operands.size() - answers.size();
   for (size_t n = 0; n < inputs; ++n)
     expect(operands[n].bytes == trial.operands[n].bytes, "an input was changed");
   for (size_t n = 0; n < answers.size(); ++n) {
+    double largest = 1;
+    for (const double answer : answers[n]) largest = std::max(largest, std::fabs(answer));
     for (size_t at = 0; at < answers[n].size(); ++at) {
-      if (same(operands[inputs + n][at], answers[n][at])) continue;
+      const double got = operands[inputs + n][at], wanted = answers[n][at];
+      if (same(got, wanted) || std::fabs(got - wanted) < trial.tolerance * largest) continue;
       std::fprintf(stderr, "%s, %d threads, %s element %zu: %a, not %a\n", set, threads,
-                   operands[0].dtype.c_str(), at, operands[inputs + n][at], answers[n][at]);
+                   operands[0].dtype.c_str(), at, got, wanted);
       expect(false, "a result differs from the plain loops");
     }
   }
+  return operands.back().bytes;
 }
 
 // A hostile call may run or be refused; it may not crash. Returns whether it was refused.
@@ -89,9 +99,10 @@ inline bool survive(Trial& trial) {
   std::vector<Array> operands = trial.operands;
   operands.resize(6, Array("int8", {}));
   Arguments a(operands);
-  for (auto infer : {MsOpsUnfoldInferShape, MsOpsUnfoldGradInferShape, MsOpsReluGradV3InferShape,
-                     MsOpsGroupPointInferShape, MsOpsThreeInterpolateGradInferShape,
-                     MsOpsFarthestPointSampleInferShape}) {
+  for (auto infer :
+       {MsOpsUnfoldInferShape, MsOpsUnfoldGradInferShape, MsOpsReluGradV3InferShape,
+        MsOpsGroupPointInferShape, MsOpsThreeInterpolateGradInferShape,
+        MsOpsFarthestPointSampleInferShape, MsOpsStftInferShape, MsOpsIstftInferShape}) {
     try {
       expect(infer(a.ranks.data(), a.shapes.data(), nullptr).size() <= 8,
              "an inferred rank is over the limit");

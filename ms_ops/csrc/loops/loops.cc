@@ -7,6 +7,7 @@
 #include "neighbours.h"
 #include "rows.h"
 #include "sampling.h"
+#include "stft.h"
 #include "unfold.h"
 
 #define MS_OPS_QUOTE(name) #name
@@ -15,15 +16,19 @@
 namespace ms_ops::MS_OPS_ISA {
 
 extern const Loops kLoops;
-const Loops kLoops = {MS_OPS_NAME(MS_OPS_ISA),
-                      unfold_tiles,
-                      fold_tiles,
-                      mask_range,
-                      gather_rows,
-                      interpolate_rows,
-                      dot_rows,
-                      scatter_rows,
-                      {find_nearest<float>, find_in_ball<float>, sample_farthest<float>},
-                      {find_nearest<double>, find_in_ball<double>, sample_farthest<double>}};
+const Loops kLoops = {
+    MS_OPS_NAME(MS_OPS_ISA),
+    kVectorBytes,
+    unfold_tiles,
+    fold_tiles,
+    mask_range,
+    gather_rows,
+    interpolate_rows,
+    dot_rows,
+    scatter_rows,
+    {find_nearest<float>, find_in_ball<float>, sample_farthest<float>},
+    {find_nearest<double>, find_in_ball<double>, sample_farthest<double>},
+    {analyse_frames<float>, overlap_add_frames<float>, correlate_frames<float>},
+    {analyse_frames<double>, overlap_add_frames<double>, correlate_frames<double>}};
 
 }  // namespace ms_ops::MS_OPS_ISA

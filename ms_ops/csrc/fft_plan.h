@@ -1,0 +1,113 @@
+// The tables of a complex DFT of any size, for the butterflies in loops/fft.h.
+#pragma once
+
+#include <cmath>
+#include <complex>
+#include <vector>
+
+#include "stft_jobs.h"
+
+namespace ms_ops {
+
+// exp(-2 pi i k / n). The angle is reduced in integers, so that the axes come out exact.
+inline std::complex<double> root_of_unity(int64_t k, int64_t n) {
+  k %= n;
+  const int64_t quarters = (8 * k + n) / (2 * n);
+  const double angle = M_PI_2 * static_cast<double>(4 * k - quarters * n) / n;
+  const double c = std::cos(angle), s = std::sin(angle);
+  const std::complex<double> turned[] = {{c, -s}, {-s, -c}, {-c, s}, {s, c}};
+  return turned[quarters % 4];
+}
+
+template <class Real> Complex<Real> rounded(std::complex<double> z) {
+  return {static_cast<Real>(z.real()), static_cast<Real>(z.imag())};
+}
+
+// The radices of `size`, first stage first; none if it has too large a prime factor. The first
+// stage needs no twiddles, which saves most on the largest radix.
+inline std::vector<int> radices_of(int64_t size) {
+  std::vector<int> radices;
+  for (int radix = 3; radix <= kLargestRadix; radix += 2) {
+    for (; size % radix == 0; size /= radix) radices.insert(radices.begin(), radix);
+  }
+  for (; size % 4 == 0; size /= 4) radices.push_back(4);
+  if (size == 2) radices.push_back(2);
+  return size <= 2 ? radices : std::vector<int>{};
+}
+
+inline bool needs_bluestein(int64_t points) { return points > 1 && radices_of(points).empty(); }
+
+template <class Real> class FftPlan {
+ public:
+  explicit FftPlan(int64_t points) : points_(points), size_(points) {
+    if (needs_bluestein(points)) {
+      for (size_ = 1; size_ < 2 * points - 1;) size_ *= 2;
+      plan_convolution();
+    }
+    plan_stages();
+  }
+  FftPlan(const FftPlan&) = delete;
+
+  Fft<Real> fft() const {
+    return {points_,       size_,         stages_.data(), static_cast<int>(stages_.size()),
+            slots_.data(), chirp_.data(), filter_.data()};
+  }
+
+ private:
+  using Exact = std::vector<std::complex<double>>;
+
+  void plan_stages() {
+    const std::vector<int> radices = radices_of(size_);
+    // The stages point into the table, so it must never move.
+    table_.reserve(size_ + kLargestRadix * radices.size());
+    slots_ = {0};
+    for (const int radix : radices) {
+      const int64_t span = slots_.size();
+      const Complex<Real>* roots = table_.data() + table_.size();
+      for (int k = 0; k < radix; ++k) table_.push_back(rounded<Real>(root_of_unity(k, radix)));
+      std::vector<std::int32_t> slots(span * radix);
+      for (int64_t point = 0; point < span; ++point) {
+        for (int k = 0; k < radix; ++k) {
+          slots[point * radix + k] = static_cast<std::int32_t>(k * span + slots_[point]);
+          if (k) table_.push_back(rounded<Real>(root_of_unity(k * point, span * radix)));
+        }
+      }
+      slots_.swap(slots);
+      stages_.push_back({radix, span, roots + radix, roots});
+    }
+  }
+
+  // A DFT is a chirp, a convolution with the opposite chirp, and the chirp again.
+  void plan_convolution() {
+    Exact kernel(size_);
+    for (int64_t k = 0; k < points_; ++k) {
+      const std::complex<double> chirp = root_of_unity(k * k, 2 * points_);
+      chirp_.push_back(rounded<Real>(chirp));
+      kernel[k] = kernel[(size_ - k) % size_] = std::conj(chirp) / static_cast<double>(size_);
+    }
+    for (const auto& bin : spectrum_of(std::move(kernel))) filter_.push_back(rounded<Real>(bin));
+  }
+
+  // A plain Stockham FFT of a power of two.
+  static Exact spectrum_of(Exact values) {
+    const int64_t half = values.size() / 2;
+    Exact next(values.size());
+    for (int64_t run = 1; run <= half; run *= 2, values.swap(next)) {
+      for (int64_t first = 0; first < half; first += run) {
+        const std::complex<double> twiddle = root_of_unity(first, 2 * half);
+        for (int64_t at = first; at < first + run; ++at) {
+          next[first + at] = values[at] + values[at + half];
+          next[first + at + run] = (values[at] - values[at + half]) * twiddle;
+        }
+      }
+    }
+    return values;
+  }
+
+  int64_t points_, size_;
+  std::vector<FftStage<Real>> stages_;
+  std::vector<std::int32_t> slots_;
+  std::vector<Complex<Real>> table_, chirp_, filter_;
+};
+
+}  // namespace ms_ops
