@@ -31,12 +31,15 @@ from .ops.searches import (
     query_ball_point,
     three_nn,
 )
+from .ops.spectra import ISTFT, STFT, Spectrogram, istft, spectrogram, stft
 from .ops.windows import Unfold, UnfoldGrad, unfold, unfold_grad
 from .perplexity import Perplexity, WithPerplexity
 from .spec import BackendError, RangeError, Spec
 from .version import __version__
 
 __all__ = [
+    "ISTFT",
+    "STFT",
     "BackendError",
     "CppKernel",
     "FarthestPointSample",
@@ -53,6 +56,7 @@ __all__ = [
     "ReluGradV3",
     "Report",
     "Spec",
+    "Spectrogram",
     "ThreeInterpolate",
     "ThreeInterpolateGrad",
     "ThreeNN",
@@ -66,11 +70,14 @@ __all__ = [
     "gather_point",
     "grad",
     "group_point",
+    "istft",
     "knn_point",
     "operator",
     "query_ball_point",
     "relu",
     "relu_grad_v3",
+    "spectrogram",
+    "stft",
     "testing",
     "three_interpolate",
     "three_interpolate_grad",

@@ -11,7 +11,7 @@ from mindspore import Tensor, nn, ops
 
 from .compat.eager import recording_restored
 from .diagnose.failures import headline
-from .ops import gathers, relu, searches, windows
+from .ops import gathers, relu, searches, spectra, windows
 from .ops.nll import token_nll
 from .spec import BackendError, Function
 
@@ -80,6 +80,17 @@ def _farthest(xyz: np.ndarray) -> np.ndarray:
     return idx
 
 
+def _stft(x: np.ndarray) -> np.ndarray:
+    frames = np.lib.stride_tricks.sliding_window_view(np.pad(x, ((0, 0), (2, 2)), "reflect"), 4, 1)
+    z = np.fft.rfft(frames[:, ::2]).swapaxes(1, 2)
+    return np.stack([z.real, z.imag], -1)
+
+
+def _istft(spectrum: np.ndarray) -> np.ndarray:
+    frames = np.fft.irfft(spectrum[..., 0] + 1j * spectrum[..., 1], 4, axis=1)
+    return ((frames[:, 2:, :-1] + frames[:, :2, 1:]) / 2).swapaxes(1, 2).reshape(len(spectrum), -1)
+
+
 def _nll(logits: np.ndarray, labels: np.ndarray) -> tuple[Any, Any]:
     picked = np.take_along_axis(logits, labels[..., None], -1)[..., 0]
     return (np.log(np.exp(logits).sum(-1)) - picked).sum(), labels.size
@@ -125,6 +136,14 @@ def samples() -> dict[str, Sample]:
         "query_ball_point": Sample(cell(searches.QueryBallPoint, 1.5, 4), [xyz, queries], _ball),
         "knn_point": Sample(cell(searches.KnnPoint, 3), [xyz, queries], _nearest),
         "three_nn": Sample(searches.ThreeNN, [queries, xyz], lambda q, xyz: _nearest(xyz, q)),
+        "stft": Sample(cell(spectra.STFT, 4, 2), [floats(2, 12)], _stft, (0,)),
+        "istft": Sample(cell(spectra.ISTFT, 4, 2), [floats(2, 3, 5, 2)], _istft, (0,)),
+        "spectrogram": Sample(
+            cell(spectra.Spectrogram, 4, 2),
+            [floats(2, 12)],
+            lambda x: (_stft(x) ** 2).sum(-1),
+            (0,),
+        ),
         "token_nll": Sample(_TokenNll, [floats(2, 5, 12), idx[..., 0].copy()], _nll, (0,)),
     }
 

@@ -97,6 +97,29 @@ def _unfold(name, shape, growth, dim, size, step, akg=False):
     )
 
 
+class Windowed(ms.nn.Cell):
+    """A spectral function of (x, window), so that the window is an input too."""
+
+    def __init__(self, function, n_fft, hop, width, *, backend):
+        super().__init__()
+        self.function, self.sizes, self.backend = function, (n_fft, hop, width), backend
+
+    def construct(self, x, window):
+        n_fft, hop, width = self.sizes
+        return self.function(x, n_fft, hop, width, window, backend=self.backend)
+
+
+def _spectral(op, n_fft, hop, width, shape):
+    return Case(
+        f"{op}-{n_fft}",
+        partial(Windowed, getattr(ms_ops, op), n_fft, hop, width),
+        lambda x, window: getattr(reference, op)(x, window, n_fft, hop),
+        lambda draw, grown: [draw.floats(*shape(grown)), draw.floats(width)],
+        (0, 1),
+        rtol=2e-6,
+    )
+
+
 def _mask(name, sample, akg=False):
     return Case(
         f"relu_grad_v3-{name}", ms_ops.ReluGradV3, reference.relu_grad_v3, sample, (1,), akg
@@ -165,6 +188,9 @@ CASES = [
         lambda d, g: [*_corners(d, g), d.floats(2 + g, 6 + 2 * g, 19)],
         (2, 3),
     ),
+    _spectral("stft", 6, 2, 5, lambda g: (2 + g, 9 + 5 * g)),
+    _spectral("istft", 6, 2, 5, lambda g: (2 + g, 4, 5 + 2 * g, 2)),
+    _spectral("spectrogram", 5, 3, 5, lambda g: (2 + g, 8 + 5 * g)),
     Case(
         "farthest_point_sample-full",
         partial(ms_ops.FarthestPointSample, 6),

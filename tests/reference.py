@@ -115,6 +115,46 @@ def query_ball_point(radius, nsample, xyz, queries, lengths=None):
     return idx, count
 
 
+def _centred(window, n_fft):
+    padded, left = np.zeros(n_fft), (n_fft - len(window)) // 2
+    padded[left : left + len(window)] = window
+    return padded
+
+
+def _complex_stft(x, window, n_fft, hop, center=True, pad_mode="reflect", normalized=False):
+    mode = {"replicate": "edge", "circular": "wrap"}.get(pad_mode, pad_mode)
+    padded = np.pad(
+        x.astype(np.float64), [(0, 0)] * (x.ndim - 1) + [(n_fft // 2 * center,) * 2], mode
+    )
+    frames = unfold(padded, -1, n_fft, hop) * _centred(window, n_fft)
+    return np.fft.rfft(frames, norm="ortho" if normalized else None).swapaxes(-1, -2)
+
+
+def stft(x, window, *arguments, **options):
+    z = _complex_stft(x, window, *arguments, **options)
+    return np.stack([z.real, z.imag], -1).astype(x.dtype)
+
+
+def spectrogram(x, window, *arguments, power=2.0, **options):
+    return (np.abs(_complex_stft(x, window, *arguments, **options)) ** power).astype(x.dtype)
+
+
+def istft(spectrum, window, n_fft, hop, center=True, normalized=False, length=None):
+    z = spectrum[..., 0].astype(np.float64) + 1j * spectrum[..., 1].astype(np.float64)
+    frames = np.fft.irfft(z.swapaxes(-1, -2), n_fft, norm="ortho" if normalized else None)
+    window, pad, covered = (
+        _centred(window, n_fft),
+        n_fft // 2 * center,
+        n_fft + hop * (z.shape[-1] - 1),
+    )
+    result = np.zeros((*z.shape[:-2], length or covered - 2 * pad))
+    sums = unfold_grad(frames * window, (*z.shape[:-2], covered), -1, n_fft, hop)
+    envelope = unfold_grad(np.tile(window**2, (z.shape[-1], 1)), (covered,), -1, n_fft, hop)
+    for sample in range(min(result.shape[-1], covered - pad)):
+        result[..., sample] = sums[..., pad + sample] / envelope[pad + sample]
+    return result.astype(spectrum.dtype)
+
+
 def round_to_bfloat16(values):
     """The nearest bfloat16 values, ties to even, as float32."""
     values = np.asarray(values, np.float32)

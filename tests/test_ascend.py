@@ -44,7 +44,9 @@ def ones(*shape, dtype=ms.float32):
 
 
 def in_dtype(case, dtype):
-    return [Tensor(x, dtype) if x.dtype.kind == "f" else Tensor(x) for x in case.inputs()]
+    inputs = [Tensor(x, dtype) if x.dtype.kind == "f" else Tensor(x) for x in case.inputs()]
+    # istft reads its window on the host, and the stand-in computes no cast.
+    return [inputs[0], Tensor(case.inputs()[1])] if case.op == "istft" else inputs
 
 
 def with_gradients(cell, case):

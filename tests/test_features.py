@@ -151,12 +151,13 @@ def test_vmap_of_grad(case, backend, mode):
 
 
 def numeric_jacobian(case, arrays, position):
-    """Exact: each operator is linear in a differentiable input, near these samples."""
-    columns = []
-    for index in np.ndindex(arrays[position].shape):
-        moved = [array.copy() for array in arrays]
-        moved[position][index] += 0.125
-        columns.append((case.reference(*moved) - case.reference(*arrays)) * 8)
+    def moved(index, by):
+        wide = [x.astype(np.float64) if x.dtype.kind == "f" else x for x in arrays]
+        wide[position][index] += by
+        return case.reference(*wide)
+
+    step, indices = 2.0**-16, np.ndindex(arrays[position].shape)
+    columns = [np.float32((moved(i, step) - moved(i, -step)) / (2 * step)) for i in indices]
     return np.stack(columns, -1).reshape(columns[0].shape + arrays[position].shape)
 
 
@@ -171,7 +172,7 @@ def test_jvp_and_vjp(case, backend, mode):
         pushed = np.tensordot(jacobian, tangent, x.ndim)
         assert_same(ms.jvp(function, ms.Tensor(x), ms.Tensor(tangent)), (value, pushed), 1e-5)
         result, pull = ms.vjp(function, ms.Tensor(x))
-        assert_same(result, value)
+        assert_same(result, value, case.rtol)
         assert_same(pull(ms.Tensor(value)), np.tensordot(value, jacobian, value.ndim), 1e-5)
 
 

@@ -71,7 +71,7 @@ def store(case, path):
 
     model = fixed_arity(Call(with_gradients) if case.differentiable else cell, len(inputs))
     outputs, expected = finish(model(*tensors(inputs))), as_tuple(case.reference(*inputs))
-    assert_same(tensors(outputs[: len(expected)]), expected)
+    assert_same(tensors(outputs[: len(expected)]), expected, case.rtol)
     assert_gradients(case, inputs, outputs[1:])
     with tempfile.TemporaryDirectory() as folder:
         ms.export(model, *tensors(inputs), file_name=f"{folder}/model", file_format="MINDIR")

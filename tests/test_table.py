@@ -141,7 +141,7 @@ def test_functional_gradient_interfaces(case, backend, mode):
         case, arrays, by_position(ms.grad(ms.jit(network.construct), positions)(*inputs))
     )
     value, gradients = ms.value_and_grad(network, positions)(*inputs)
-    assert_same(value, case.reference(*arrays) ** 4, rtol=1e-6)
+    assert_same(value, case.reference(*arrays) ** 4, rtol=1e-6 + 4 * case.rtol)
     assert_gradients(case, arrays, by_position(gradients))
 
 

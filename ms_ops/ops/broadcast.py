@@ -75,6 +75,22 @@ def _broadcast_like(x: Spec, like: Spec) -> Op:
     return Op(Spec(like.shape, dtype), _unless_empty(forward, x, like), backward)
 
 
+@operator
+def _multiply(a: Spec, b: Spec) -> Op:
+    def forward(a: Tensor, b: Tensor) -> Tensor:
+        return a * b
+
+    def backward(a: Tensor, b: Tensor, out: Tensor, dout: Tensor) -> tuple[Tensor, Tensor]:
+        return multiply(dout, b), multiply(dout, a)
+
+    return Op(a, Form(forward, may_return_view=False), backward)
+
+
+def multiply(a: Tensor, b: Tensor) -> Tensor:
+    """For tensors of one shape. MindSpore's Mul has no second derivative under dynamic shapes."""
+    return _multiply(a, b, backend="primitives")
+
+
 def sum_like(x: Tensor, like: Tensor) -> Tensor:
     """Sums ``x`` over the axes along which ``like`` was broadcast."""
     return _sum_like(x, like, backend="primitives")

@@ -94,6 +94,22 @@ def clamp(values: Tensor, bound: Any) -> Tensor:
     return minimum(maximum(values, scalar(0, values.dtype)), scalar(bound - 1, values.dtype))
 
 
+def cutter(rank: int, axis: int) -> Function:
+    """Returns ``(x, begin, end) -> x[begin:end]`` along one axis."""
+    strided_slice, strides = unrolled(ops.StridedSlice()), (1,) * rank
+    before, after = (0,) * axis, (0,) * (rank - axis - 1)
+
+    def cut(x: Tensor, begin: Any, end: Any) -> Tensor:
+        shape = shape_of(x)
+        # StridedSlice divides by zero if it cuts an empty tensor, so that is taken whole.
+        empty = 1 // (size_of(x) + 1)
+        stops = shape[:axis] + (end + empty * (shape[axis] - end),) + shape[axis + 1 :]
+        piece = strided_slice(x, before + (begin - empty * begin,) + after, stops, strides)
+        return reshape(piece, shape[:axis] + (end - begin,) + shape[axis + 1 :])
+
+    return cut
+
+
 def constant_zeros(shape: Shape, dtype: Any) -> Function:
     """Stands in for an operator with an empty operand, which many kernels refuse."""
 

@@ -153,27 +153,11 @@ def _add_by_lookup(window: Window, dtype: Any) -> Function:
     return add
 
 
-def _cutter(rank: int, axis: int) -> Function:
-    """Returns ``(x, begin, end) -> x[begin:end]`` along one axis."""
-    strided_slice, strides = unrolled(ops.StridedSlice()), (1,) * rank
-    before, after = (0,) * axis, (0,) * (rank - axis - 1)
-
-    def cut(x: Tensor, begin: Any, end: Any) -> Tensor:
-        shape = prims.shape_of(x)
-        # StridedSlice divides by zero if it cuts an empty tensor, so that is taken whole.
-        empty = 1 // (prims.size_of(x) + 1)
-        stops = shape[:axis] + (end + empty * (shape[axis] - end),) + shape[axis + 1 :]
-        piece = strided_slice(x, before + (begin - empty * begin,) + after, stops, strides)
-        return prims.reshape(piece, shape[:axis] + (end - begin,) + shape[axis + 1 :])
-
-    return cut
-
-
 def _add_by_blocks(window: Window, dtype: Any) -> Function:
     """Cuts signal and windows into blocks of ``step``: window w's part p adds to block w + p."""
     shape, dim, size, step = window
     rank = len(shape)
-    cut, trim = _cutter(rank + 1, rank), _cutter(rank, dim)
+    cut, trim = prims.cutter(rank + 1, rank), prims.cutter(rank, dim)
     along_blocks, along_last = ops.Concat(dim), ops.Concat(rank)
     step_inside = (*range(dim + 1), rank, *range(dim + 1, rank))
 

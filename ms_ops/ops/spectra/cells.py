@@ -1,0 +1,136 @@
+"""The Cells of the short-time Fourier transform. A window that is a Parameter is trained."""
+
+from __future__ import annotations
+
+from mindspore import Tensor
+
+from ...dispatch import Checks, OperatorCell
+from .framing import checked_framing, checked_power, spec_of
+from .functions import istft, spectrogram, stft
+
+
+class _Framed(OperatorCell):
+    def __init__(
+        self,
+        n_fft: int,
+        hop_length: int | None,
+        win_length: int | None,
+        window: Tensor | None,
+        center: bool,
+        pad_mode: str,
+        normalized: bool,
+        backend: str | None,
+    ) -> None:
+        super().__init__(backend=backend)
+        check = Checks(type(self).__name__)
+        self.n_fft, self.hop_length, self.win_length, *_ = checked_framing(
+            check, spec_of(window), n_fft, hop_length, win_length, center, pad_mode, normalized
+        )
+        self.window, self.pad_mode = window, pad_mode
+        self.center, self.normalized = bool(center), bool(normalized)
+
+
+class STFT(_Framed):
+    """:func:`stft` as a Cell: ``STFT(n_fft, ...)(x)``."""
+
+    def __init__(
+        self,
+        n_fft: int,
+        hop_length: int | None = None,
+        win_length: int | None = None,
+        window: Tensor | None = None,
+        center: bool = True,
+        pad_mode: str = "reflect",
+        normalized: bool = False,
+        *,
+        return_complex: bool = False,
+        backend: str | None = None,
+    ) -> None:
+        super().__init__(
+            n_fft, hop_length, win_length, window, center, pad_mode, normalized, backend
+        )
+        self.return_complex = Checks("STFT").flag("return_complex", return_complex)
+
+    def construct(self, x: Tensor) -> Tensor:
+        return stft(
+            x,
+            self.n_fft,
+            self.hop_length,
+            self.win_length,
+            self.window,
+            self.center,
+            self.pad_mode,
+            self.normalized,
+            return_complex=self.return_complex,
+            backend=self.backend,
+        )
+
+
+class Spectrogram(_Framed):
+    """:func:`spectrogram` as a Cell: ``Spectrogram(n_fft, ...)(x)``."""
+
+    def __init__(
+        self,
+        n_fft: int,
+        hop_length: int | None = None,
+        win_length: int | None = None,
+        window: Tensor | None = None,
+        center: bool = True,
+        pad_mode: str = "reflect",
+        normalized: bool = False,
+        *,
+        power: float = 2.0,
+        backend: str | None = None,
+    ) -> None:
+        super().__init__(
+            n_fft, hop_length, win_length, window, center, pad_mode, normalized, backend
+        )
+        self.power = checked_power(Checks("Spectrogram"), power)
+
+    def construct(self, x: Tensor) -> Tensor:
+        return spectrogram(
+            x,
+            self.n_fft,
+            self.hop_length,
+            self.win_length,
+            self.window,
+            self.center,
+            self.pad_mode,
+            self.normalized,
+            power=self.power,
+            backend=self.backend,
+        )
+
+
+class ISTFT(_Framed):
+    """:func:`istft` as a Cell: ``ISTFT(n_fft, ...)(spectrum)``."""
+
+    def __init__(
+        self,
+        n_fft: int,
+        hop_length: int | None = None,
+        win_length: int | None = None,
+        window: Tensor | None = None,
+        center: bool = True,
+        normalized: bool = False,
+        *,
+        length: int | None = None,
+        backend: str | None = None,
+    ) -> None:
+        super().__init__(
+            n_fft, hop_length, win_length, window, center, "constant", normalized, backend
+        )
+        self.length = None if length is None else Checks("ISTFT").integer("length", length, 1)
+
+    def construct(self, spectrum: Tensor) -> Tensor:
+        return istft(
+            spectrum,
+            self.n_fft,
+            self.hop_length,
+            self.win_length,
+            self.window,
+            self.center,
+            self.normalized,
+            length=self.length,
+            backend=self.backend,
+        )

@@ -1,0 +1,156 @@
+"""The declarations behind the STFT. Their arguments are already checked.
+
+The transform, its adjoint in the signal and its adjoint in the window are the three faces of one
+trilinear form, so each one's backward is the other two. A tensor named ``like`` gives only a shape.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from mindspore import Tensor
+
+from ...dispatch import Checks, Extents, Integers, NativeKernel, Op, PerTarget, operator
+from ...spec import Function, Spec
+from ..broadcast import multiply
+from . import pairs, primitives
+from .framing import Framing, check_coverage
+
+
+def _packed(framing: tuple) -> Extents:
+    """As csrc/framing.h reads it."""
+    *sizes, padding, normalized, inverse, flat = framing
+    return Extents((*sizes, padding + 4 * normalized + 8 * inverse + 16 * flat))
+
+
+@operator
+def _stft(x: Spec, window: Spec, like: Spec | None, framing: tuple, *, backend: str) -> Op:
+    def backward(x: Tensor, window: Tensor, like: Tensor | None, out: Tensor, dout: Tensor) -> Any:
+        return (
+            _stft_grad(dout, window, x, framing, backend=backend),
+            _stft_window_grad(x, window, dout, framing, backend=backend),
+            None,
+        )
+
+    cut = Framing(*framing)
+    return Op(
+        result=Spec(like.shape if like else cut.spectrum_shape(x.shape), x.dtype),
+        primitives=PerTarget(primitives.stft, cut, x, like),
+        backward=backward,
+        native=NativeKernel("Stft", ("x", "window", "like", _packed(framing))),
+    )
+
+
+@operator
+def _stft_grad(spectrum: Spec, window: Spec, like: Spec, framing: tuple, *, backend: str) -> Op:
+    for_spectrum = _spectrum_gradient(framing, backend)
+
+    def backward(spectrum: Tensor, window: Tensor, like: Tensor, out: Tensor, dout: Tensor) -> Any:
+        for_window = _stft_window_grad(dout, window, spectrum, framing, backend=backend)
+        return for_spectrum(dout, window, spectrum), for_window, None
+
+    return Op(
+        result=like,
+        primitives=PerTarget(primitives.stft_grad, Framing(*framing), spectrum),
+        backward=backward,
+        native=NativeKernel("StftGrad", ("spectrum", "window", "like", _packed(framing))),
+    )
+
+
+@operator
+def _stft_window_grad(x: Spec, like: Spec, spectrum: Spec, framing: tuple, *, backend: str) -> Op:
+    for_spectrum = _spectrum_gradient(framing, backend)
+
+    def backward(x: Tensor, like: Tensor, spectrum: Tensor, out: Tensor, dout: Tensor) -> Any:
+        for_x = _stft_grad(spectrum, dout, x, framing, backend=backend)
+        return for_x, None, for_spectrum(x, dout, spectrum)
+
+    return Op(
+        result=like,
+        primitives=PerTarget(primitives.stft_window_grad, Framing(*framing), x),
+        backward=backward,
+        native=NativeKernel("StftWindowGrad", ("x", "like", "spectrum", _packed(framing))),
+    )
+
+
+def _spectrum_gradient(framing: tuple, backend: str) -> Function:
+    def transformed(x: Tensor, window: Tensor, spectrum: Tensor) -> Tensor:
+        return _stft(x, window, spectrum, framing, backend=backend)
+
+    def unused(x: Tensor, window: Tensor, spectrum: Tensor) -> None:
+        return None
+
+    return unused if Framing(*framing).flat else transformed
+
+
+@operator
+def _spectrogram(x: Spec, window: Spec, framing: tuple, power: float, *, backend: str) -> Op:
+    cut, pull = Framing(*framing), pairs.magnitude_pullback(power, 1.0, backend)
+
+    def backward(x: Tensor, window: Tensor, out: Tensor, dout: Tensor) -> Any:
+        for_spectrum = pull(_stft(x, window, None, framing, backend=backend), dout)
+        return (
+            _stft_grad(for_spectrum, window, x, framing, backend=backend),
+            _stft_window_grad(x, window, for_spectrum, framing, backend=backend),
+        )
+
+    return Op(
+        result=Spec(cut.spectrum_shape(x.shape)[:-1], x.dtype),
+        primitives=PerTarget(primitives.spectrogram, cut, x, pairs.magnitude_form(x.dtype, power)),
+        backward=backward,
+        native=NativeKernel("Spectrogram", ("x", "window", pairs.number(power), _packed(framing))),
+    )
+
+
+def _envelope_pullback(framing: tuple, backend: str) -> Function:
+    """Returns ``(window, spectrum, out, dout) -> gradients`` of a signal over its envelope."""
+    flat = tuple(Framing(*framing)._replace(flat=1))
+
+    def pull(window: Tensor, spectrum: Tensor, out: Tensor, dout: Tensor) -> Any:
+        for_signal = _divide_by_envelope(dout, window, spectrum, framing, backend=backend)
+        sums = _stft_window_grad(multiply(for_signal, out), window, spectrum, flat, backend=backend)
+        return for_signal, sums * window * -2
+
+    return pull
+
+
+@operator
+def _divide_by_envelope(x: Spec, window: Spec, like: Spec, framing: tuple, *, backend: str) -> Op:
+    pull = _envelope_pullback(framing, backend)
+
+    def backward(x: Tensor, window: Tensor, like: Tensor, out: Tensor, dout: Tensor) -> Any:
+        return pull(window, like, out, dout) + (None,)
+
+    return Op(
+        result=x,
+        primitives=PerTarget(primitives.divide_by_envelope, Framing(*framing), x),
+        backward=backward,
+        native=NativeKernel("DivideByEnvelope", ("x", "window", "like", _packed(framing))),
+    )
+
+
+@operator
+def _istft(spectrum: Spec, window: Spec, framing: tuple, length: int, *, backend: str) -> Op:
+    """A ``length`` of 0 stands for all that the frames cover."""
+    cut, frames, pull = Framing(*framing), spectrum.shape[-2], _envelope_pullback(framing, backend)
+    signal = Spec(
+        (*spectrum.shape[:-3], length or cut.covered(frames) - 2 * cut.pad), spectrum.dtype
+    )
+
+    def backward(spectrum: Tensor, window: Tensor, out: Tensor, dout: Tensor) -> Any:
+        for_sums, for_window = pull(window, spectrum, out, dout)
+        return (
+            _stft(for_sums, window, spectrum, framing, backend=backend),
+            _stft_window_grad(for_sums, window, spectrum, framing, backend=backend) + for_window,
+        )
+
+    def check_values(window: Tensor) -> None:
+        check_coverage(Checks("istft"), window.asnumpy(), cut, frames, signal.shape[-1])
+
+    return Op(
+        result=signal,
+        primitives=PerTarget(primitives.istft, cut, spectrum, length),
+        backward=backward,
+        native=NativeKernel("Istft", ("spectrum", "window", Integers([length]), _packed(framing))),
+        check_values=check_values,
+    )
