@@ -1,4 +1,5 @@
 import gc
+import importlib
 import os
 import sys
 
@@ -76,3 +77,15 @@ def no_eager_operators():
         sys.setprofile(refuse)
         yield
         sys.setprofile(None)
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    """Runs an example's main function, and returns what it printed."""
+
+    def run_main(module, *arguments):
+        monkeypatch.setattr(sys, "argv", [module, *map(str, arguments)])
+        importlib.import_module(f"examples.{module}").main()
+        return capsys.readouterr().out
+
+    return run_main

@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -129,3 +130,7 @@ def run_script(source, **options):
     """Graph mode reads source files, so the script is written to one."""
     Path("script.py").write_text(textwrap.dedent(source), encoding="utf-8")
     return run_python("script.py", **options)
+
+
+def figures(pattern, text):
+    return [float(number) for number in re.findall(pattern, text)]

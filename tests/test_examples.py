@@ -1,6 +1,5 @@
 """The examples run, learn, and stay in the graph."""
 
-import importlib
 import os
 import re
 import socket
@@ -16,23 +15,9 @@ import ms_ops
 from examples import train_digits
 from examples.pointnet2 import data, models, train
 
-from .helpers import ROOT, assert_same, backends_in, run_process, run_python, tensors
+from .helpers import ROOT, assert_same, backends_in, figures, run_process, run_python, tensors
 
 pytestmark = pytest.mark.slow
-
-
-@pytest.fixture
-def run(monkeypatch, capsys):
-    def run_main(module, *arguments):
-        monkeypatch.setattr(sys, "argv", [module, *map(str, arguments)])
-        importlib.import_module(f"examples.{module}").main()
-        return capsys.readouterr().out
-
-    return run_main
-
-
-def figures(pattern, text):
-    return [float(number) for number in re.findall(pattern, text)]
 
 
 def test_quickstart(run):
