@@ -13,13 +13,14 @@ from typing import Any
 
 from ms_ops.backends import library, native
 
-from . import growth, peers, points, relu, report, training, windows
+from . import growth, peers, points, relu, report, spectra, training, windows
 
 SUITES = {
     "windows": windows.rows,
     "relu": relu.rows,
     "calls": relu.small_calls,
     "dynamic": windows.dynamic,
+    "spectra": spectra.rows,
     "points": points.rows,
     "perplexity": growth.perplexity,
     "growth": growth.rows,

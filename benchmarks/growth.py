@@ -38,6 +38,12 @@ def _call(op: str, scale: int, backend: str) -> tuple[Any, list[np.ndarray]]:
         return cell, [rng.random((64 * scale, 998, 400), np.float32)]
     if op == "relu_grad_v3":
         return ms_ops.ReluGradV3(backend=backend), list(rng.random((2, scale * 2**24), np.float32))
+    if op == "stft":
+        return ms_ops.STFT(1024, backend=backend), [rng.random(scale * 60 * 44100, np.float32)]
+    if op == "istft":
+        return ms_ops.ISTFT(1024, backend=backend), [
+            rng.random((513, scale * 10336, 2), np.float32)
+        ]
     xyz = sphere(1, 100000 * scale)
     some = xyz[:, : 10000 * scale]
     return {
@@ -75,7 +81,7 @@ def _row(group: str, case: str, backend: str, result: tuple[Timing, int], peer: 
 
 def rows(backends: Sequence[str]) -> Iterator[Row]:
     searches = ("farthest_point_sample", "three_nn", "query_ball_point")
-    for op in ("unfold", "unfold_grad", "relu_grad_v3", *searches):
+    for op in ("unfold", "unfold_grad", "relu_grad_v3", "stft", "istft", *searches):
         base = _alone(op)
         peer = ("native, size x1", base[0])
         yield _row("size x1", op, "native", base, peer)

@@ -7,12 +7,12 @@ from typing import Any, Callable
 
 import mindspore as ms
 import numpy as np
-from mindspore import nn, ops
+from mindspore import nn
 
 import ms_ops
 
 from . import peers
-from .timing import MODES, Row, make_row, measure_in
+from .timing import MODES, ForwardAndBackward, Row, make_row, measure_in
 
 CHANNELS, SLOTS = 64, 32
 # Primitives search by brute force, which is left out where it would take minutes.
@@ -40,15 +40,6 @@ CLOUDS = {
     "1 x 100000, 10000": (sphere, 1, 100000, 10000),
     "clustered 2 x 50000, 5000": (clustered, 2, 50000, 5000),
 }
-
-
-class _ForwardAndBackward(nn.Cell):
-    def __init__(self, cell: nn.Cell) -> None:
-        super().__init__()
-        self.cell, self.grad = cell, ops.GradOperation(get_all=True, sens_param=True)
-
-    def construct(self, *inputs_and_sens: ms.Tensor) -> Any:
-        return self.cell(*inputs_and_sens[:-1]), self.grad(self.cell)(*inputs_and_sens)
 
 
 def _torch_rows(
@@ -123,13 +114,13 @@ def _rows(case: str, xyz: np.ndarray, samples: int, backends: Sequence[str]) -> 
         ),
         (
             "group_point",
-            lambda **b: _ForwardAndBackward(ms_ops.GroupPoint(**b)),
+            lambda **b: ForwardAndBackward(ms_ops.GroupPoint(**b)),
             grouping,
             _torch_rows(*grouping[:2], None, grouping[2]),
         ),
         (
             "three_interpolate",
-            lambda **b: _ForwardAndBackward(ms_ops.ThreeInterpolate(**b)),
+            lambda **b: ForwardAndBackward(ms_ops.ThreeInterpolate(**b)),
             mixing,
             _torch_rows(*mixing),
         ),

@@ -21,6 +21,8 @@ _CHARTED = (
     "unfold_grad",
     "unfold",
     "relu_grad_v3",
+    "stft",
+    "istft",
     "farthest_point_sample",
     "three_nn",
     "query_ball_point",

@@ -12,7 +12,7 @@ from typing import Any, Callable, NamedTuple
 
 import mindspore as ms
 import psutil
-from mindspore import nn
+from mindspore import nn, ops
 from mindspore.ops.primitive import _pynative_executor
 
 MODES = {"graph": ms.GRAPH_MODE, "pynative": ms.PYNATIVE_MODE}
@@ -83,6 +83,8 @@ def measure(call: Callable[[], Any]) -> Timing:
     time.sleep(_PAUSE_SECONDS)
     first = _once(call)
     warm = _once(call)
+    # The second call may still be touching fresh memory.
+    warm = _once(call) if warm > _LONG_SECONDS else warm
     if warm > _LONG_SECONDS:
         return Timing(warm, float("nan"), first)
     calls = max(1, min(500, int(_ROUND_SECONDS / warm)))
@@ -111,6 +113,15 @@ class Call(nn.Cell):
 
     def construct(self, *inputs: ms.Tensor) -> Any:
         return self.function(*inputs)
+
+
+class ForwardAndBackward(nn.Cell):
+    def __init__(self, cell: nn.Cell) -> None:
+        super().__init__()
+        self.cell, self.grad = cell, ops.GradOperation(get_all=True, sens_param=True)
+
+    def construct(self, *inputs_and_sens: ms.Tensor) -> Any:
+        return self.cell(*inputs_and_sens[:-1]), self.grad(self.cell)(*inputs_and_sens)
 
 
 def finish(result: Any) -> None:
