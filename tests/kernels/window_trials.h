@@ -15,7 +15,7 @@ inline Trial window_trial(Draw& draw, bool gradient, const Shape& signal, int64_
            at / size % inner;
   };
   if (!gradient) {
-    return {MsOpsUngradient,
+    return {MsOpsUnfold,
             {draw.noise(dtype, signal), packed({1, size, step}), Array(dtype, frames)},
             [=](const auto& in) {
               std::vector<double> out(in[2].size());
@@ -23,7 +23,7 @@ inline Trial window_trial(Draw& draw, bool gradient, const Shape& signal, int64_
               return Answers{out};
             }};
   }
-  return {MsOpsUngradientGrad,
+  return {MsOpsUnfoldGrad,
           {draw.noise(dtype, frames), packed({1, size, step}),
            Array("int8", {0, outer, length, inner}), Array(dtype, signal)},
           [=](const auto& in) {

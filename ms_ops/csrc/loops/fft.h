@@ -34,10 +34,8 @@ MS_OPS_INLINE void odd_butterfly(Point<Real>* to, int64_t span, Point<Real>* z, 
     total = total + sum;
   }
   to[0] = total;
-#pragma GCC unroll 3
   for (int bin = 1; bin <= radix / 2; ++bin) {
     Point<Real> even = z[0] + z[1] * roots[bin].re, odd = z[radix - 1] * roots[bin].im;
-#pragma GCC unroll 3
     for (int k = 2, turn = bin; k <= radix / 2; ++k) {
       turn += turn + bin < radix ? bin : bin - radix;
       even = even + z[k] * roots[turn].re;

@@ -12,12 +12,11 @@ import mindspore as ms
 import numpy as np
 from mindspore import Tensor, ops
 
-from ...compat.vmap import unrolled
 from ...dispatch import NativeKernel, Op, operator
 from ...spec import Function, Spec
 from .. import prims
 
-_parts, _power, _sqrt = unrolled(ops.Unstack(-1, 2)), ops.Pow(), ops.Sqrt()
+_power, _sqrt = ops.Pow(), ops.Sqrt()
 
 
 def number(value: float) -> Tensor:
@@ -26,8 +25,7 @@ def number(value: float) -> Tensor:
 
 
 def _dot(a: Tensor, b: Tensor) -> Tensor:
-    real, imaginary = _parts(a * b)
-    return real + imaginary
+    return prims.reduce_sum(a * b, len(prims.shape_of(a)) - 1)
 
 
 def magnitude_form(dtype: Any, power: float) -> Function:

@@ -9,6 +9,7 @@ import mindspore as ms
 import numpy as np
 from mindspore import Tensor, ops
 
+from ...compat.tensors import copy_in_graph
 from ...compat.vmap import unrolled
 from ...spec import Function, Spec, Target, is_dynamic, is_empty
 from .. import prims
@@ -47,7 +48,7 @@ def _copied_samples(framing: Framing) -> Function:
     return samples
 
 
-def _framer(framing: Framing, x: Spec, counted: bool) -> Function:
+def _framer(framing: Framing, x: Spec, counted: bool, target: Target) -> Function:
     """Returns ``(x, spectrum) -> (batch, frames, n_fft)``.
 
     If ``counted``, there are as many frames as the spectrum has. Otherwise it is not used.
@@ -71,10 +72,12 @@ def _framer(framing: Framing, x: Spec, counted: bool) -> Function:
     def to_count(rows: Tensor, spectrum: Tensor) -> Tensor:
         return resized(padded(rows, spectrum), (prims.shape_of(spectrum)[-2] - 1) * hop + size)
 
+    # A graph may change an argument in place before Concat has read it.
+    copied = prims.unchanged if target.eager or target.onnx else copy_in_graph
     extended = to_count if counted and not framing.padding else padded
 
     def frames(x: Tensor, spectrum: Any) -> Tensor:
-        rows = prims.reshape(x, (-1, prims.shape_of(x)[-1]))
+        rows = prims.reshape(copied(x), (-1, prims.shape_of(x)[-1]))
         return unfold(extended(rows, spectrum), 1, size, hop, backend="primitives")
 
     return frames
@@ -163,7 +166,7 @@ def _shape_of_second(first: Tensor, second: Tensor) -> Any:
 
 def stft(framing: Framing, x: Spec, like: Spec | None, target: Target) -> Function:
     """Returns ``(x, window, like) -> spectrum``."""
-    frames, centred = _framer(framing, x, like is not None), _centring(framing, x.dtype)
+    frames, centred = _framer(framing, x, like is not None, target), _centring(framing, x.dtype)
     transform, bins, hop = dft.forward(framing, x.dtype, target), framing.bins, framing.hop
     spare, least = 2 * framing.pad - framing.n_fft, framing.shortest_signal
     guard = prims.shape_guard(is_dynamic(x.shape[-1:]) and like is None)
@@ -216,7 +219,7 @@ def stft_grad(framing: Framing, spectrum: Spec, target: Target) -> Function:
 
 def stft_window_grad(framing: Framing, x: Spec, target: Target) -> Function:
     """Returns ``(x, like, spectrum) -> window``."""
-    frames, synthesise = _framer(framing, x, True), _synthesiser(framing, x.dtype, target)
+    frames, synthesise = _framer(framing, x, True, target), _synthesiser(framing, x.dtype, target)
     width, left = framing.win_length, (framing.n_fft - framing.win_length) // 2
 
     def run(x: Tensor, like: Tensor, spectrum: Tensor) -> Tensor:
