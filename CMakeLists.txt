@@ -33,9 +33,10 @@ add_compile_options(-ffp-contract=off -fno-math-errno -fno-strict-aliasing -Wall
                     $<$<CXX_COMPILER_ID:Clang>:-Wno-return-type-c-linkage>)
 
 set(csrc ${CMAKE_CURRENT_SOURCE_DIR}/ms_ops/csrc)
-add_library(ms_ops_kernels SHARED ${csrc}/abi.cc ${csrc}/gathers.cc ${csrc}/launches.cc
-            ${csrc}/machine.cc ${csrc}/pairs.cc ${csrc}/relu.cc ${csrc}/searches.cc ${csrc}/stft.cc
-            ${csrc}/threads.cc ${csrc}/windows.cc)
+set(sources abi.cc distances.cc gathers.cc launches.cc machine.cc pairs.cc relu.cc searches.cc stft.cc
+    threads.cc windows.cc)
+list(TRANSFORM sources PREPEND ${csrc}/)
+add_library(ms_ops_kernels SHARED ${sources})
 target_link_libraries(ms_ops_kernels PRIVATE Threads::Threads)
 # MindSpore closes the library between uses, while its worker threads still sleep in it.
 target_link_options(ms_ops_kernels PRIVATE -Wl,-z,nodelete)
@@ -49,7 +50,7 @@ endfunction()
 
 add_instruction_set(baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  add_instruction_set(avx2 -mavx2 -mf16c)
+  add_instruction_set(avx2 -mavx2 -mf16c -mfma)
   add_instruction_set(avx512 -mavx512f -mavx512bw -mavx512vl -mavx512dq -mf16c)
 endif()
 

@@ -123,10 +123,32 @@ template <class T> struct Neighbour {
   std::int32_t id;
 };
 
+// Above three dimensions there is no tree. A cloud is panels of points, and each panel holds one
+// row for each axis. Unused lanes, and points that are not finite, hold NaN.
+constexpr int kPanel = 2 * kBranch;
+// The queries that share a panel while it is in the first cache.
+constexpr int kQueryTile = 64;
+
+template <class T> struct Panels {
+  const T* items;  // (count, axes, kPanel)
+  int64_t count, axes;
+};
+
+constexpr int kPacketSlots = 3;
+
 template <class T> struct SearchLoops {
   void (*nearest)(const SearchJob<T>&, int64_t begin, int64_t end, Neighbour<T>* scratch);
   void (*ball)(const SearchJob<T>&, int64_t begin, int64_t end, std::int32_t* scratch);
   void (*sample)(const SampleJob<T>&, Farthest<T>* scratch);
+  // For at most kPacketSlots neighbours: each query's nearest leaf, and a search from there.
+  void (*homes)(const SearchJob<T>&, int64_t begin, int64_t end, std::int32_t* homes);
+  void (*nearest_in_packets)(const SearchJob<T>&, int64_t begin, int64_t end,
+                             const std::int32_t* homes);
+  // The first three by brute force, which takes at most kQueryTile queries at a time.
+  void (*nearest_in_panels)(const SearchJob<T>&, Panels<T>, int64_t begin, int64_t end,
+                            Neighbour<T>* scratch);
+  void (*ball_in_panels)(const SearchJob<T>&, Panels<T>, int64_t begin, int64_t end, std::int32_t*);
+  void (*sample_panels)(const SampleJob<T>&, Panels<T>, Farthest<T>* scratch);
 };
 
 // One instruction set's loops. None allocates or throws.

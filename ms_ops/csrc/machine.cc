@@ -27,7 +27,8 @@ std::vector<const Loops*> runnable() {
 #if defined(__x86_64__)
   __builtin_cpu_init();
   // Every CPU with AVX2 has F16C, which older compilers cannot ask about.
-  if (__builtin_cpu_supports("avx2")) found.push_back(&avx2::kLoops);
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+    found.push_back(&avx2::kLoops);
   if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") &&
       __builtin_cpu_supports("avx512dq")) {
     found.push_back(&avx512::kLoops);

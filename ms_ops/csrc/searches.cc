@@ -1,5 +1,6 @@
 // Entry points of the point searches: checks, and the choice between brute force and a tree.
 #include "cloud_index.h"
+#include "cloud_layouts.h"
 #include "machine.h"
 #include "query_order.h"
 
@@ -25,9 +26,9 @@ bool has_lengths(const Shapes& call) { return call.shape(kLengths) != Shape{0, 0
 
 Shape cloud_shape(const Shapes& call) {
   const Shape xyz = call.shape(kXyz), lengths = call.shape(kLengths);
-  call.require(xyz.size() == 3 && agree(xyz[2], 3) && xyz[1] != 0 && xyz[1] < kNoPoint,
-               "the cloud must have the shape (batch, points, 3) with 1 to 2**31 - 2 points, ",
-               "but got ", xyz);
+  call.require(xyz.size() == 3 && xyz[2] != 0 && xyz[1] != 0 && xyz[1] < kNoPoint,
+               "the cloud must have the shape (batch, points, axes) with 1 to 2**31 - 2 points ",
+               "and at least one axis, but got ", xyz);
   call.require(!has_lengths(call) || (lengths.size() == 1 && agree(lengths[0], xyz[0])),
                "the 'lengths' must have the shape (", xyz[0], ",), but got ", lengths);
   return xyz;
@@ -41,14 +42,15 @@ int64_t slots_of(const Shapes& call) {
 
 Shape neighbours_shape(const Shapes& call) {
   const Shape xyz = cloud_shape(call), queries = call.shape(kQueries);
-  call.require(queries.size() == 3 && agree(queries[0], xyz[0]) && agree(queries[2], 3),
-               "the 'queries' must have the shape (", xyz[0], ", queries, 3), but got ", queries);
+  call.require(queries.size() == 3 && agree(queries[0], xyz[0]) && agree(queries[2], xyz[2]),
+               "the 'queries' must have the shape (", xyz[0], ", queries, ", xyz[2], "), but got ",
+               queries);
   return call.limited({queries[0], queries[1], slots_of(call)});
 }
 
 // The checked batch of clouds to search.
 template <class T> struct Clouds {
-  explicit Clouds(const Call& call) : xyz(call.tensor(kXyz)), batch(xyz.shape[0]) {
+  explicit Clouds(const Call& call) : xyz(call.tensor(kXyz)), points(xyz), batch(xyz.shape[0]) {
     if (!has_lengths(call)) return;
     const Tensor given = call.tensor(kLengths);
     call.require(given.is_index(), "the 'lengths' must be int32 or int64, but got ",
@@ -61,19 +63,16 @@ template <class T> struct Clouds {
   }
 
   int64_t length(int64_t cloud) const { return lengths.empty() ? xyz.shape[1] : lengths[cloud]; }
-  const T* points(int64_t cloud) const {
-    return static_cast<const T*>(xyz.data) + cloud * xyz.shape[1] * 3;
-  }
-
   // Shares out the clouds if `across`; else the pool stays free for the work inside each.
   template <class Body> void each(bool across, int64_t passes, const Body& body) const {
-    const int64_t grain = across ? kTaskPairs / xyz.shape[1] / passes + 1 : batch;
+    const int64_t grain = across ? 3 * kTaskPairs / points.axes / xyz.shape[1] / passes + 1 : batch;
     parallel_for(batch, grain, [&](int64_t begin, int64_t end) {
       for (int64_t cloud = begin; cloud < end; ++cloud) body(cloud);
     });
   }
 
   Tensor xyz;
+  Points<T> points;
   int64_t batch;
   std::vector<int64_t> lengths;
 };
@@ -81,42 +80,86 @@ template <class T> struct Clouds {
 const SearchLoops<float>& search_loops(const Loops& set, float) { return set.search32; }
 const SearchLoops<double>& search_loops(const Loops& set, double) { return set.search64; }
 
-template <class T> const T* coordinates(const Call& call, const char* name, int operand) {
+Tensor coordinates(const Call& call, const char* name, int operand) {
   const Tensor given = call.tensor(operand);
   call.require(given.dtype == call.tensor(kXyz).dtype, "the '", name,
                "' must have the dtype of the cloud, but got ", given.type_name);
-  return static_cast<const T*>(given.data);
+  return given;
+}
+
+// Sorts the queries by the leaf that each falls in, so that those in a vector want the same leaves.
+template <class T> void search_in_packets(SearchJob<T> job, int64_t count) {
+  constexpr int64_t kTaskQueries = 2048;
+  const auto homes = allocate<std::int32_t>(count), order = allocate<std::int32_t>(count);
+  parallel_for(count, kTaskQueries, [&](int64_t begin, int64_t end) {
+    search_loops(loops(), T{}).homes(job, begin, end, homes.get());
+  });
+  std::vector<std::int32_t> starts(job.cloud.leaf_count + 1);
+  for (int64_t query = 0; query < count; ++query) ++starts[homes[query] + 1];
+  std::partial_sum(starts.begin(), starts.end(), starts.begin());
+  for (int64_t query = 0; query < count; ++query) order[starts[homes[query]]++] = query;
+  job.order = order.get();
+  parallel_for(count, kTaskQueries, [&](int64_t begin, int64_t end) {
+    search_loops(loops(), T{}).nearest_in_packets(job, begin, end, homes.get());
+  });
+}
+
+template <class T, class Scratch>
+void search_three_axes(SearchJob<T> job, const T* points, int64_t length, int64_t count,
+                       bool keeps_order,
+                       void (*loop)(const SearchJob<T>&, int64_t, int64_t, Scratch*)) {
+  const bool tree = wants_tree(length, count);
+  const CloudIndex<T> index(points, length, keeps_order || !tree, tree);
+  job.cloud = index.cloud();
+  if (tree && job.distances && job.slots <= kPacketSlots && count >= length / 2 &&
+      count < kNoPoint) {
+    return search_in_packets(job, count);
+  }
+  std::vector<std::int32_t> order;
+  if (tree && length >= kUncachedPoints && count < kNoPoint) {
+    order = spatial_order(job.cloud, job.queries, count);
+    job.order = order.data();
+  }
+  const int64_t pairs = 32 * job.slots + (tree ? 1024 : length);
+  parallel_for(count, kTaskPairs / pairs + 1, [&](int64_t begin, int64_t end) {
+    const std::unique_ptr<Scratch[]> scratch(new Scratch[job.scratch_items]());
+    loop(job, begin, end, scratch.get());
+  });
+}
+
+template <class T, class Scratch>
+void search_panels(const SearchJob<T>& job, Panels<T> panels, int64_t count,
+                   void (*loop)(const SearchJob<T>&, Panels<T>, int64_t, int64_t, Scratch*)) {
+  const int64_t grain = kTaskPairs / (panels.count * kPanel * panels.axes * kQueryTile) + 1;
+  parallel_for(ceil_div(count, kQueryTile), grain, [&](int64_t begin, int64_t end) {
+    const auto scratch =
+        allocate<Scratch>(std::min<int64_t>(count, kQueryTile) * job.scratch_items);
+    for (int64_t first = begin * kQueryTile; first < end * kQueryTile; first += kQueryTile) {
+      loop(job, panels, first, std::min(count, first + kQueryTile), scratch.get());
+    }
+  });
 }
 
 // Runs a search over all clouds and queries. `prepare` completes a cloud's job and returns the
-// number of scratch items that a thread needs.
-template <class T, class Scratch, class Prepare>
+// number of scratch items that a query needs.
+template <class T, class Prepare, class Loop, class PanelLoop>
 void search(const Call& call, const Tensor& indices, bool keeps_order, const Prepare& prepare,
-            void (*loop)(const SearchJob<T>&, int64_t, int64_t, Scratch*)) {
+            Loop loop, PanelLoop panel_loop) {
   const Clouds<T> clouds(call);
-  const T* queries = coordinates<T>(call, "queries", kQueries);
+  const Points<T> queries(coordinates(call, "queries", kQueries));
   const int64_t count = indices.shape[1], slots = indices.shape[2];
   if (indices.size == 0) return;
   clouds.each(clouds.batch >= 4 * thread_count(), count, [&](int64_t cloud) {
     const int64_t length = clouds.length(cloud);
-    const bool tree = wants_tree(length, count);
-    const CloudIndex<T> index(clouds.points(cloud), length, keeps_order || !tree, tree);
     SearchJob<T> job{};
-    job.cloud = index.cloud();
-    job.queries = queries + cloud * count * 3;
-    std::vector<std::int32_t> order;
-    if (tree && length >= kUncachedPoints && count < kNoPoint) {
-      order = spatial_order(job.cloud, job.queries, count);
-      job.order = order.data();
-    }
+    job.queries = queries.of(cloud);
     job.slots = slots;
     job.indices = static_cast<std::int32_t*>(indices.data) + cloud * count * slots;
     job.scratch_items = prepare(job, cloud * count, length);
-    const int64_t pairs = 32 * slots + (tree ? 1024 : length);
-    parallel_for(count, kTaskPairs / pairs + 1, [&](int64_t begin, int64_t end) {
-      const std::unique_ptr<Scratch[]> scratch(new Scratch[job.scratch_items]());
-      loop(job, begin, end, scratch.get());
-    });
+    if (queries.axes == 3)
+      return search_three_axes(job, clouds.points.of(cloud), length, count, keeps_order, loop);
+    search_panels(job, PanelLayout<T>(clouds.points.of(cloud), length, queries.axes).panels(),
+                  count, panel_loop);
   });
 }
 
@@ -127,13 +170,16 @@ std::vector<Shape> infer_nearest(const Shapes& call) {
 struct Nearest {
   template <class T> static void run(const Call& call) {
     const Shape shape = neighbours_shape(call);
+    const int64_t axes = call.shape(kXyz)[2];
     const Tensor distances = call.result(4, shape, call.tensor(kXyz).type_name);
     const auto prepare = [&](SearchJob<T>& job, int64_t first_query, int64_t length) {
       job.distances = static_cast<T*>(distances.data) + first_query * job.slots;
-      return std::min(job.slots, length);
+      const int64_t kept = std::min(job.slots, length);
+      return axes > 3 ? (ceil_div(kept, kBranch) + 1) * kBranch : kept;
     };
     search<T>(call, call.result(5, shape, "int32"), false, prepare,
-              search_loops(low_latency_loops(), T{}).nearest);
+              search_loops(low_latency_loops(), T{}).nearest,
+              search_loops(loops(), T{}).nearest_in_panels);
   }
 };
 
@@ -147,7 +193,7 @@ struct Ball {
   template <class T> static void run(const Call& call) {
     const std::vector<Shape> shapes = infer_ball(call);
     const Tensor counts = call.result(6, shapes[1], "int32");
-    const T limit = *coordinates<T>(call, "radius", kLimit);
+    const T limit = *static_cast<const T*>(coordinates(call, "radius", kLimit).data);
     const auto prepare = [&](SearchJob<T>& job, int64_t first_query, int64_t length) {
       job.counts = static_cast<std::int32_t*>(counts.data) + first_query;
       job.limit = limit;
@@ -157,7 +203,7 @@ struct Ball {
       return job.hit_budget + 2 * kBranch;
     };
     search<T>(call, call.result(5, shapes[0], "int32"), true, prepare,
-              search_loops(loops(), T{}).ball);
+              search_loops(loops(), T{}).ball, search_loops(loops(), T{}).ball_in_panels);
   }
 };
 
@@ -183,10 +229,19 @@ struct Sample {
     }
     const int64_t samples = indices.shape[1];
     clouds.each(true, samples, [&](int64_t cloud) {
+      SampleJob<T> job{{},
+                       clouds.points.of(cloud),
+                       start_of(cloud),
+                       samples,
+                       static_cast<std::int32_t*>(indices.data) + cloud * samples};
+      if (clouds.points.axes > 3) {
+        const PanelLayout<T> layout(job.points, clouds.length(cloud), clouds.points.axes);
+        const auto scratch = allocate<Farthest<T>>(2 * layout.panels().count);
+        return search_loops(loops(), T{}).sample_panels(job, layout.panels(), scratch.get());
+      }
       const bool tree = wants_tree(clouds.length(cloud), samples);
-      const CloudIndex<T> index(clouds.points(cloud), clouds.length(cloud), !tree, tree);
-      const SampleJob<T> job{index.cloud(), clouds.points(cloud), start_of(cloud), samples,
-                             static_cast<std::int32_t*>(indices.data) + cloud * samples};
+      const CloudIndex<T> index(job.points, clouds.length(cloud), !tree, tree);
+      job.cloud = index.cloud();
       int64_t blocks = job.cloud.ordered_count + job.cloud.leaf_count;
       for (int level = 0; level < job.cloud.depth; ++level) blocks += job.cloud.level_counts[level];
       const auto scratch = allocate<Farthest<T>>(blocks);
@@ -213,6 +268,8 @@ MS_OPS_KERNEL(MsOpsFarthestPointSample, "farthest_point_sample", 5,
 MS_OPS_KERNEL(MsOpsKnnPoint, "knn_point", 6, ms_ops::in_precision<ms_ops::Nearest>,
               ms_ops::infer_nearest, (TypeIds{in.at(0), kInt32Id}))
 MS_OPS_KERNEL(MsOpsThreeNN, "three_nn", 6, ms_ops::in_precision<ms_ops::Nearest>,
+              ms_ops::infer_nearest, (TypeIds{in.at(0), kInt32Id}))
+MS_OPS_KERNEL(MsOpsChamferSearch, "chamfer_distance", 6, ms_ops::in_precision<ms_ops::Nearest>,
               ms_ops::infer_nearest, (TypeIds{in.at(0), kInt32Id}))
 // (xyz, lengths, packed nsample, queries, limit on the squared distance) -> idx, count
 MS_OPS_KERNEL(MsOpsQueryBallPoint, "query_ball_point", 7, ms_ops::in_precision<ms_ops::Ball>,

@@ -41,6 +41,13 @@ struct Draw {
     return array;
   }
 
+  Array between(const std::string& dtype, const Shape& shape, double low, double high) {
+    Array array(dtype, shape);
+    for (int64_t at = 0; at < array.size(); ++at)
+      array.set(at, low + (high - low) * values() / 4294967296.0);
+    return array;
+  }
+
   Array integers(const Shape& shape, int64_t least, int64_t count) {
     Array array(pick({"int32", "int64"}), shape);
     for (int64_t at = 0; at < array.size(); ++at) array.set(at, least + values() % count);

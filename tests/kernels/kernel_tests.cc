@@ -47,6 +47,18 @@ void verify_window_geometries() {
   }
 }
 
+// Many queries for a few neighbours walk the tree in packets.
+void verify_packets() {
+  std::mt19937_64 generator(0);
+  Draw draw([&](int64_t bound) { return int64_t(generator() % bound); }, 1);
+  for (int64_t round = 0; round < 21; ++round) {
+    const Trial trial = search_trial(draw, 1, round % 7, 2, round ? 420 + round : 4200,
+                                     round ? 301 : 2101, 3, 1 + round % 3);
+    const auto answers = trial.answers(trial.operands);
+    for (const char* set : kInstructionSets) verify(trial, answers, set, 2);
+  }
+}
+
 // Large enough for a tree of four levels, and for queries to be taken in spatial order.
 void verify_large_clouds() {
   std::mt19937_64 generator(0);
@@ -83,6 +95,7 @@ int main(int count, char** arguments) {
   }
   expect(refused > trials, "hostile calls were not refused");
   verify_window_geometries();
+  verify_packets();
   verify_large_clouds();
   verify_streaming();
   std::printf("kernels: %d passed, 0 failed\n", trials);

@@ -72,14 +72,6 @@ struct Frames {
   }
 };
 
-inline Array between(Draw& draw, const std::string& dtype, const Shape& shape, double low,
-                     double high) {
-  Array array(dtype, shape);
-  for (int64_t at = 0; at < array.size(); ++at)
-    array.set(at, low + (high - low) * draw.values() / 4294967296.0);
-  return array;
-}
-
 inline Frames any_frames(Draw& draw, bool inverse) {
   Frames f{};
   f.n_fft = 1 + draw.extent(draw.choose(6) ? 40 : 140);
@@ -99,11 +91,11 @@ inline Trial stft_trial(Draw& draw) {
   const int64_t kind = draw.choose(9);
   const Frames f = any_frames(draw, kind == 4 || kind == 5);
   const std::string dtype = draw.pick({"float32", "float64"});
-  const Array x = between(draw, dtype, {f.batch, f.length}, -1, 1), framing = f.packed();
-  const Array window = between(draw, dtype, {f.win_length}, 0.5, 1);
-  const Array spectrum = between(draw, dtype, {f.batch, f.bins(), f.count, 2}, -1, 1);
-  const Array scales = between(draw, dtype, {f.batch, f.bins(), f.count}, -1, 1);
-  const Array power = between(draw, "float64", {1}, 1, 1 + draw.choose(2));
+  const Array x = draw.between(dtype, {f.batch, f.length}, -1, 1), framing = f.packed();
+  const Array window = draw.between(dtype, {f.win_length}, 0.5, 1);
+  const Array spectrum = draw.between(dtype, {f.batch, f.bins(), f.count, 2}, -1, 1);
+  const Array scales = draw.between(dtype, {f.batch, f.bins(), f.count}, -1, 1);
+  const Array power = draw.between("float64", {1}, 1, 1 + draw.choose(2));
 
   const auto trial = [&](Entry* entry, std::vector<Array> operands, auto answer) {
     return Trial{entry, operands, [=](const auto&) { return Answers{answer()}; },

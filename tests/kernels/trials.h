@@ -1,13 +1,15 @@
 // Picks a valid call and verifies it, or makes it hostile.
 #pragma once
 
+#include "distance_trials.h"
 #include "row_trials.h"
 #include "search_trials.h"
 #include "stft_trials.h"
 #include "window_trials.h"
 
 inline Trial any_trial(Draw& draw) {
-  const int64_t kind = draw.choose(9);
+  const int64_t kind = draw.choose(10);
+  if (kind == 9) return draw.choose(2) ? distance_trial(draw) : mean_trial(draw);
   if (kind >= 7) return stft_trial(draw);
   if (kind < 3) return window_trial(draw, kind > 0);
   if (kind == 3) return relu_trial(draw);

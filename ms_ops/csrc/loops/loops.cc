@@ -2,9 +2,11 @@
 //
 // Everything here has internal linkage, and uses standard templates only over its own types.
 // Otherwise the linker could keep an AVX-512 copy of a function and call it on any CPU.
+#include "brute_force.h"
 #include "fold.h"
 #include "mask.h"
 #include "neighbours.h"
+#include "packets.h"
 #include "rows.h"
 #include "sampling.h"
 #include "stft.h"
@@ -15,20 +17,31 @@
 
 namespace ms_ops::MS_OPS_ISA {
 
+template <class T>
+constexpr SearchLoops<T> kSearches = {find_nearest<T>,
+                                      find_in_ball<T>,
+                                      sample_farthest<T>,
+                                      find_homes<T>,
+                                      find_nearest_in_packets<T>,
+                                      find_nearest_in_panels<T>,
+                                      find_in_ball_in_panels<T>,
+                                      sample_farthest_in_panels<T>};
+template <class T>
+constexpr StftLoops<T> kStft = {analyse_frames<T>, overlap_add_frames<T>, correlate_frames<T>};
+
 extern const Loops kLoops;
-const Loops kLoops = {
-    MS_OPS_NAME(MS_OPS_ISA),
-    kVectorBytes,
-    unfold_tiles,
-    fold_tiles,
-    mask_range,
-    gather_rows,
-    interpolate_rows,
-    dot_rows,
-    scatter_rows,
-    {find_nearest<float>, find_in_ball<float>, sample_farthest<float>},
-    {find_nearest<double>, find_in_ball<double>, sample_farthest<double>},
-    {analyse_frames<float>, overlap_add_frames<float>, correlate_frames<float>},
-    {analyse_frames<double>, overlap_add_frames<double>, correlate_frames<double>}};
+const Loops kLoops = {MS_OPS_NAME(MS_OPS_ISA),
+                      kVectorBytes,
+                      unfold_tiles,
+                      fold_tiles,
+                      mask_range,
+                      gather_rows,
+                      interpolate_rows,
+                      dot_rows,
+                      scatter_rows,
+                      kSearches<float>,
+                      kSearches<double>,
+                      kStft<float>,
+                      kStft<double>};
 
 }  // namespace ms_ops::MS_OPS_ISA

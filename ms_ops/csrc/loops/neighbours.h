@@ -16,8 +16,10 @@ template <class T> MS_OPS_INLINE bool precedes(Neighbour<T> a, Neighbour<T> b) {
 // The best candidates so far: a sorted list for a few, a heap with the worst on top for many.
 template <class T> class Shortlist {
  public:
-  Shortlist(Neighbour<T>* slots, int64_t count) : slots_(slots), count_(count), heap_(count > 48) {
-    for (int64_t slot = 0; slot < count; ++slot) slots[slot] = {kInfinity<T>, kNoPoint};
+  Shortlist(Neighbour<T>* slots, int64_t count) : slots_(slots), count_(count), heap_(count > 48) {}
+
+  void clear() {
+    for (int64_t slot = 0; slot < count_; ++slot) slots_[slot] = {kInfinity<T>, kNoPoint};
   }
 
   MS_OPS_INLINE Neighbour<T> worst() const { return slots_[heap_ ? 0 : count_ - 1]; }
@@ -120,24 +122,36 @@ MS_OPS_INLINE int64_t query_at(const SearchJob<T>& job, int64_t turn, int64_t en
 }
 
 template <class T>
+MS_OPS_INLINE void write_nearest(const SearchJob<T>& job, int64_t query,
+                                 const Neighbour<T>* slots) {
+  for (int64_t slot = 0; slot < job.slots; ++slot) {
+    const bool found = slot < job.scratch_items && slots[slot].id != kNoPoint;
+    job.distances[query * job.slots + slot] = found ? slots[slot].distance : kInfinity<T>;
+    job.indices[query * job.slots + slot] = found ? slots[slot].id : 0;
+  }
+}
+
+template <class T>
 void find_nearest(const SearchJob<T>& job, int64_t begin, int64_t end, Neighbour<T>* slots) {
   const Cloud<T>& cloud = job.cloud;
   for (int64_t turn = begin; turn < end; ++turn) {
     const int64_t query = query_at(job, turn, end);
     const T* at = job.queries + 3 * query;
     Shortlist<T> best(slots, job.scratch_items);
+    best.clear();
     if (Probe<T>::is_finite(at)) {
       NearestSearch<T> search{cloud, Probe<T>(at), best};
       if (cloud.depth) search.descend(cloud.depth - 1, 0);
       for (int64_t leaf = 0; leaf < cloud.ordered_count; ++leaf) search.scan(cloud.ordered[leaf]);
       best.sort();
     }
-    for (int64_t slot = 0; slot < job.slots; ++slot) {
-      const bool found = slot < job.scratch_items && slots[slot].id != kNoPoint;
-      job.distances[query * job.slots + slot] = found ? slots[slot].distance : kInfinity<T>;
-      job.indices[query * job.slots + slot] = found ? slots[slot].id : 0;
-    }
+    write_nearest(job, query, slots);
   }
+}
+
+MS_OPS_INLINE void fill_spare_slots(std::int32_t* hits, int64_t count, int64_t slots) {
+  const std::int32_t filler = count ? hits[0] : 0;
+  for (int64_t slot = count; slot < slots; ++slot) hits[slot] = filler;
 }
 
 template <class T> struct BallSearch {
@@ -220,8 +234,7 @@ void find_in_ball(const SearchJob<T>& job, int64_t begin, int64_t end, std::int3
     BallSearch<T> search{job, Probe<T>(at), hits, 0};
     if (Probe<T>::is_finite(at)) search.run(to);
     const int64_t count = lesser(search.count, job.slots);
-    const std::int32_t filler = count ? to[0] : 0;
-    for (int64_t slot = count; slot < job.slots; ++slot) to[slot] = filler;
+    fill_spare_slots(to, count, job.slots);
     job.counts[query] = static_cast<std::int32_t>(count);
   }
 }

@@ -29,6 +29,13 @@ template <class T> struct Leaders {
   }
 };
 
+template <class T> MS_OPS_INLINE void shorten(Farthest<T>& block, const Distances<T>& distances) {
+  for (int lane = 0; lane < kBranch; lane += kLanes<T>) {
+    store(block.distance + lane,
+          lesser(load_lanes(distances.of + lane), load_lanes(block.distance + lane)));
+  }
+}
+
 template <class T> class Sampler {
  public:
   Sampler(const Cloud<T>& cloud, const T* coordinates, Farthest<T>* scratch)
@@ -71,13 +78,6 @@ template <class T> class Sampler {
     }
   }
 
-  static MS_OPS_INLINE void shorten(Farthest<T>& block, const Distances<T>& distances) {
-    for (int lane = 0; lane < kBranch; lane += kLanes<T>) {
-      store(block.distance + lane,
-            lesser(load_lanes(distances.of + lane), load_lanes(block.distance + lane)));
-    }
-  }
-
   void update(const Probe<T>& probe, int level, int64_t number) {
     Farthest<T>& summary = levels_[level][number];
     const Distances<T> boxes = probe.to(cloud_.levels[level][number]);
@@ -116,16 +116,21 @@ template <class T> class Sampler {
   Farthest<T>* levels_[kMaxDepth];
 };
 
-template <class T> void sample_farthest(const SampleJob<T>& job, Farthest<T>* scratch) {
-  Sampler<T> sampler(job.cloud, job.points, scratch);
+// add(point) takes in a sample, and returns the Leaders.
+template <class T, class Add> MS_OPS_INLINE void take_samples(const SampleJob<T>& job, Add add) {
   job.indices[0] = static_cast<std::int32_t>(job.start);
   int64_t taken = 1;
   for (; taken < job.samples; ++taken) {
-    const Leaders<T> next = sampler.add(job.points + 3 * int64_t{job.indices[taken - 1]});
+    const Leaders<T> next = add(job.indices[taken - 1]);
     if (next.distances[0] <= 0) break;
     job.indices[taken] = static_cast<std::int32_t>(next.ids[0]);
   }
   for (; taken < job.samples; ++taken) job.indices[taken] = 0;
+}
+
+template <class T> void sample_farthest(const SampleJob<T>& job, Farthest<T>* scratch) {
+  Sampler<T> sampler(job.cloud, job.points, scratch);
+  take_samples(job, [&](int64_t latest) { return sampler.add(job.points + 3 * latest); });
 }
 
 }  // namespace
