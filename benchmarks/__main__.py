@@ -22,6 +22,7 @@ SUITES = {
     "dynamic": windows.dynamic,
     "spectra": spectra.rows,
     "points": points.rows,
+    "features": points.in_feature_space,
     "perplexity": growth.perplexity,
     "growth": growth.rows,
     "training": training.rows,

@@ -90,6 +90,12 @@ def _rows(case: str, xyz: np.ndarray, samples: int, backends: Sequence[str]) -> 
     kdtree = peers.timed(
         "pykdtree.kdtree", lambda k: lambda: [k.KDTree(s).query(c, 3) for c, s in zip(xyz, known)]
     )
+    both_ways = peers.timed(
+        "pykdtree.kdtree",
+        lambda k: (
+            lambda: [(k.KDTree(s).query(c), k.KDTree(c).query(s)) for c, s in zip(xyz, known)]
+        ),
+    )
     ckdtree = peers.timed(
         "scipy.spatial",
         lambda s: (
@@ -106,6 +112,12 @@ def _rows(case: str, xyz: np.ndarray, samples: int, backends: Sequence[str]) -> 
             _best_fpsample(xyz, samples),
         ),
         ("three_nn", ms_ops.ThreeNN, [xyz, known], ("pykdtree", kdtree)),
+        (
+            "chamfer_distance",
+            lambda **b: ForwardAndBackward(ms_ops.ChamferDistance(**b)),
+            [xyz, known, floats(batch)],
+            ("pykdtree both ways, forward only", both_ways),
+        ),
         (
             "query_ball_point",
             lambda **b: ms_ops.QueryBallPoint(radius, SLOTS, **b),
@@ -138,3 +150,22 @@ def _rows(case: str, xyz: np.ndarray, samples: int, backends: Sequence[str]) -> 
 def rows(backends: Sequence[str]) -> Iterator[Row]:
     for case, (draw, batch, points, samples) in CLOUDS.items():
         yield from _rows(case, draw(batch, points), samples, backends)
+
+
+def in_feature_space(backends: Sequence[str]) -> Iterator[Row]:
+    """DGCNN's search: each point is a query, against the usual matmul and topk."""
+    for shape in ((16, 1024, 64), (8, 2048, 128), (32, 1024, 6)):
+        features = np.random.default_rng(0).standard_normal(shape, np.float32)
+
+        def prepare(torch: Any, features: np.ndarray = features) -> Callable[[], Any]:
+            x = torch.from_numpy(features)
+            return lambda: torch.baddbmm(
+                (x * x).sum(2)[:, None], x, x.transpose(1, 2), alpha=-2
+            ).topk(20, largest=False)
+
+        peer, x = ("torch matmul and topk", peers.timed("torch", prepare)), ms.Tensor(features)
+        for backend in (name for name in backends if name == "native"):
+            timing = measure_in("graph", ms_ops.KnnPoint(20, backend=backend), x, x)
+            yield make_row(
+                ("knn_point", " x ".join(map(str, shape)), "graph", backend), timing, peer
+            )

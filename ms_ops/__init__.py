@@ -22,10 +22,12 @@ from .ops.gathers import (
 from .ops.nll import token_nll
 from .ops.relu import ReLU, ReluGradV3, relu, relu_grad_v3
 from .ops.searches import (
+    ChamferDistance,
     FarthestPointSample,
     KnnPoint,
     QueryBallPoint,
     ThreeNN,
+    chamfer_distance,
     farthest_point_sample,
     knn_point,
     query_ball_point,
@@ -41,6 +43,7 @@ __all__ = [
     "ISTFT",
     "STFT",
     "BackendError",
+    "ChamferDistance",
     "CppKernel",
     "FarthestPointSample",
     "Finding",
@@ -65,6 +68,7 @@ __all__ = [
     "WithPerplexity",
     "__version__",
     "aclnn",
+    "chamfer_distance",
     "check",
     "farthest_point_sample",
     "gather_point",

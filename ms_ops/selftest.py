@@ -67,6 +67,10 @@ def _nearest(xyz: np.ndarray, queries: np.ndarray) -> tuple[np.ndarray, np.ndarr
     return np.sort(squared)[..., :3], np.argsort(squared, kind="stable")[..., :3]
 
 
+def _chamfer(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return _squared(a, b).min(1).mean(1) + _squared(a, b).min(2).mean(1)
+
+
 def _ball(xyz: np.ndarray, queries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     inside = _squared(xyz, queries) < 1.5**2
     idx, count = np.argsort(~inside, kind="stable")[..., :4], np.minimum(inside.sum(-1), 4)
@@ -136,6 +140,7 @@ def samples() -> dict[str, Sample]:
         "query_ball_point": Sample(cell(searches.QueryBallPoint, 1.5, 4), [xyz, queries], _ball),
         "knn_point": Sample(cell(searches.KnnPoint, 3), [xyz, queries], _nearest),
         "three_nn": Sample(searches.ThreeNN, [queries, xyz], lambda q, xyz: _nearest(xyz, q)),
+        "chamfer_distance": Sample(searches.ChamferDistance, [xyz, queries], _chamfer, (0, 1)),
         "stft": Sample(cell(spectra.STFT, 4, 2), [floats(2, 12)], _stft, (0,)),
         "istft": Sample(cell(spectra.ISTFT, 4, 2), [floats(2, 3, 5, 2)], _istft, (0,)),
         "spectrogram": Sample(

@@ -114,7 +114,7 @@ def _spectral(op, n_fft, hop, width, shape):
         f"{op}-{n_fft}",
         partial(Windowed, getattr(ms_ops, op), n_fft, hop, width),
         lambda x, window: getattr(reference, op)(x, window, n_fft, hop),
-        lambda draw, grown: [draw.floats(*shape(grown)), draw.floats(width)],
+        lambda draw, grown: [draw.floats(*shape(grown)) / 4, draw.floats(width)],
         (0, 1),
         rtol=2e-6,
     )
@@ -141,6 +141,13 @@ def _clouds(draw, g):
 
 def _ragged(draw, g):
     return [*_clouds(draw, g), np.array([2, 33, 47][: 2 + g])]
+
+
+def _apart(draw, g):
+    """Two ragged clouds in which no small move changes a nearest point."""
+    a, b = draw.floats(2 + g, 3 + g, 4) / 8, draw.floats(2 + g, 4 + g, 4) / 8
+    a[..., 0], b[..., 0] = 3 * np.arange(3 + g), 3 * np.arange(4 + g) + 1
+    return [a, b, np.array([3, 2, 4][: 2 + g]), np.array([4, 3, 1][: 2 + g], np.int32)]
 
 
 CASES = [
@@ -210,6 +217,14 @@ CASES = [
         _ragged,
     ),
     Case("knn_point-ragged", partial(ms_ops.KnnPoint, 5), partial(reference.knn_point, 5), _ragged),
+    Case(
+        "chamfer_distance-ragged",
+        ms_ops.ChamferDistance,
+        reference.chamfer_distance,
+        _apart,
+        (0, 1),
+        rtol=1e-6,
+    ),
     Case("three_nn-full", ms_ops.ThreeNN, reference.three_nn, lambda d, g: _clouds(d, g)[::-1]),
 ]
 
@@ -247,7 +262,7 @@ def over_routes(cases):
 
 DIFFERENTIABLE = [case for case in CASES if case.differentiable]
 SEARCHES = [case for case in CASES if not case.differentiable]
-NOT_IN_ONNX = {"three_interpolate_grad", *(case.op for case in SEARCHES)}
+NOT_IN_ONNX = {"three_interpolate_grad", "chamfer_distance", *(case.op for case in SEARCHES)}
 # For the slower properties. The backward pass of this unfold takes the route by blocks.
 ONE_EACH = [
     next(case for case in CASES if case.name == "unfold-blocks") if last.op == "unfold" else last

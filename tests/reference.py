@@ -62,8 +62,7 @@ def _candidates(xyz, b, lengths):
 
 def _squared(points, at):
     with np.errstate(over="ignore"):
-        dx, dy, dz = (_widened(points) - _widened(at)).T
-        return dx * dx + dy * dy + dz * dz
+        return sum(gap * gap for gap in (_widened(points) - _widened(at)).T)
 
 
 def farthest_point_sample(npoint, xyz, start=0, lengths=None):
@@ -102,6 +101,19 @@ def knn_point(k, xyz, queries, lengths=None):
 
 def three_nn(queries, known, lengths=None):
     return knn_point(3, known, queries, lengths)
+
+
+def chamfer_distance(a, b, a_lengths=None, b_lengths=None):
+    result = np.zeros(len(a), _widened(a).dtype)
+    for xyz, queries, lengths, counts in (
+        (b, a, b_lengths, a_lengths),
+        (a, b, a_lengths, b_lengths),
+    ):
+        for number, squared in enumerate(knn_point(1, xyz, queries, lengths)[0]):
+            result[number] += squared[: None if counts is None else counts[number]].mean(
+                dtype=np.float64
+            )
+    return result
 
 
 def query_ball_point(radius, nsample, xyz, queries, lengths=None):

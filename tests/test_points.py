@@ -84,14 +84,12 @@ def test_primitives_in_chunks(mode, monkeypatch):
     clouds = tensors([cloud("ties", 53), cloud("ties", 23)])
     ms.set_context(mode=ms.PYNATIVE_MODE)
     with monkeypatch.context() as patch:
-        widths, original = [], searches_primitives._squared
+        widths, original = [], searches_primitives._repeat
         patch.setattr(
-            searches_primitives,
-            "_squared",
-            lambda c, q: widths.append(q.shape[1]) or original(c, q),
+            searches_primitives, "_repeat", lambda *a: widths.append(a[-1].shape[2]) or original(*a)
         )
         ms_ops.knn_point(4, *clouds, backend="primitives")
-    assert widths == [5] * 5
+    assert widths == [5] * 6
     ms.set_context(mode=MODES[mode])
     assert_searches("primitives", cloud("ties", 53), cloud("ties", 23, seed=1), 4)
 
@@ -203,3 +201,71 @@ def test_float64_keeps_every_bit_in_a_graph(backend, graph_mode):
     assert_same(
         ms_ops.KnnPoint(3, backend=backend)(*tensors([xyz, xyz])), reference.knn_point(3, xyz, xyz)
     )
+
+
+@pytest.mark.parametrize("dimensions", [1, 2, 4, 7, 130])
+def test_any_dimension(backend, mode, dimensions):
+    rng = np.random.default_rng(dimensions)
+    points, count = (500, 200) if backend == "native" else (70, 9)
+    xyz, queries = (
+        rng.integers(0, 9, (2, n, dimensions)).astype(np.float32) / 7 for n in (points, count)
+    )
+    xyz[:, 3::11, -1], queries[0, 2, 0] = np.inf, np.nan
+    assert_searches(backend, xyz, queries, 5, np.array([points, 41]), 0.45 * dimensions**0.5)
+
+
+def test_a_dynamic_dimension(backend, graph_mode):
+    cell, rng = fixed_arity(ms_ops.KnnPoint(2, backend=backend), 2), np.random.default_rng(0)
+    cell.set_inputs(*(Tensor(shape=[2, n, None], dtype=ms.float32) for n in (6, 4)))
+    for dimensions in (3, 5):
+        xyz, queries = (rng.random((2, n, dimensions), np.float32) for n in (6, 4))
+        assert_same(cell(*tensors([xyz, queries])), reference.knn_point(2, xyz, queries))
+    with pytest.raises((RuntimeError, ValueError)):
+        cell(*tensors([xyz, queries[..., :1]]))[0].asnumpy()
+
+
+def test_the_gradient_of_the_nearest_distance(backend, mode):
+    def nearest(a, b):
+        return ms_ops.three_nn(a, b, differentiable=True, backend=backend)[0]
+
+    # Two of the three slots are spare.
+    gradients = Gradients(nearest)(Tensor([[[0.0, 0, 0]]]), Tensor([[[1.0, 2, 3]]]))
+    assert [gradient.tolist() for gradient in gradients] == [[[[-2, -4, -6]]], [[[2, 4, 6]]]]
+
+
+def test_differentiable_distances_to_second_order(backend):
+    xyz, queries, lengths = (
+        cloud("any", 7, np.float64),
+        cloud("any", 4, np.float64, 1),
+        np.array([7, 3]),
+    )
+    cell = ms_ops.KnnPoint(3, differentiable=True, backend=backend)
+
+    def distances(xyz, queries):
+        return cell(xyz, queries, given)[0]
+
+    def expected(xyz, queries):
+        return reference.knn_point(3, xyz, queries, lengths)[0]
+
+    given = Tensor(lengths)
+    ms_ops.testing.check_operator(
+        distances, *tensors([xyz, queries]), reference=expected, backends=[backend]
+    )
+
+
+def test_chamfer_distance_passes_over_padding(backend, mode):
+    a, b, lengths = cloud("any", 9), cloud("any", 6, seed=1), [np.array([9, 4]), np.array([2, 6])]
+    cell = ms_ops.ChamferDistance(backend=backend)
+    clean = [gradient.asnumpy() for gradient in Gradients(cell)(*tensors([a, b, *lengths]))[:2]]
+    assert not clean[0][1, 4:].any()
+    a[1, 4:], b[0, 2:] = np.nan, np.inf
+    inputs = tensors([a, b, *lengths])
+    assert_same(cell(*inputs), reference.chamfer_distance(a, b, *lengths), 1e-6)
+    assert_same(Gradients(cell)(*inputs)[:2], clean)
+    assert_same(cell(*inputs[:2]), np.float32([np.inf, np.inf]))
+
+
+def test_a_bad_length_of_the_chamfer_distance(backend):
+    a = Tensor(cloud("any", 5))
+    with pytest.raises(RuntimeError, match=r"'chamfer_distance'.*lengths' must be in .* got 6"):
+        ms_ops.chamfer_distance(a, a, b_lengths=Tensor([1, 6]), backend=backend).asnumpy()

@@ -51,7 +51,7 @@ def test_bfloat16_is_rounded_once(case, backend, mode):
     arrays = case.inputs()
     inputs = [x.astype(ms.bfloat16) if x.dtype == ms.float32 else x for x in tensors(arrays)]
     result, expected = case.cell(backend=backend)(*inputs), case.reference(*arrays)
-    if case.differentiable:
+    if case.differentiable and case.op != "chamfer_distance":
         assert result.dtype == ms.bfloat16
         expected = reference.round_to_bfloat16(expected)
     assert_same(result, expected, case.rtol * 1e3)
@@ -120,6 +120,9 @@ def test_half_gradients_are_the_float32_ones_rounded(case, backend, mode):
         if case.op == "unfold_grad":
             # Only its shape is used, and MindSpore 2.7 cannot make bfloat16 zeros for its gradient.
             narrow[1] = wide[1]
+        if case.op == "chamfer_distance":
+            # Its result is float32.
+            narrow[-1] = wide[-1]
         rounded = gradients(*narrow)
         for position in case.differentiable:
             assert rounded[position].dtype == dtype

@@ -17,6 +17,7 @@ from .state import to_array
 
 # The position of the weights among the arguments of three_interpolate.
 _WEIGHT = 2
+_NEAREST = ("knn_point", "three_nn")
 
 
 class Held:
@@ -53,7 +54,9 @@ class Held:
         if self.only_weights and name == "three_interpolate":
             held = self._repeated(lambda: arguments[1 : _WEIGHT + 1])
             return run(arguments[0], *held)
-        if has_gradient or self.only_weights:
+        # The last argument of a search for neighbours is `differentiable`.
+        gets_one_later = name == "chamfer_distance" or (name in _NEAREST and arguments[-1])
+        if has_gradient or gets_one_later or self.only_weights:
             return run(*arguments)
         return self._repeated(lambda: self._first(name, run(*arguments)))
 

@@ -7,6 +7,7 @@ from typing import Any
 from mindspore import Tensor
 
 from ...dispatch import Checks, OperatorCell
+from .chamfer import chamfer_distance
 from .checks import checked_radius
 from .functions import EXACT, farthest_point_sample, knn_point, query_ball_point, three_nn
 
@@ -54,23 +55,56 @@ class QueryBallPoint(OperatorCell):
         )
 
 
-class KnnPoint(OperatorCell):
+class _Nearest(OperatorCell):
+    # A pickle of version 0.1 has no value of its own.
+    differentiable = False
+
+    def __init__(self, *, differentiable: bool = False, backend: str | None = None) -> None:
+        super().__init__(backend=backend)
+        self.differentiable = Checks(type(self).__name__).flag("differentiable", differentiable)
+
+
+class KnnPoint(_Nearest):
     """:func:`knn_point` as a Cell: ``KnnPoint(k)(xyz, queries)``."""
 
-    def __init__(self, k: int, *, backend: str | None = None) -> None:
-        super().__init__(backend=backend)
+    def __init__(self, k: int, *, differentiable: bool = False, backend: str | None = None) -> None:
+        super().__init__(differentiable=differentiable, backend=backend)
         self.k = Checks("KnnPoint").integer("k", k, 1)
 
     def construct(
         self, xyz: Tensor, queries: Tensor, lengths: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        return knn_point(self.k, xyz, queries, lengths=lengths, backend=self.backend)
+        return knn_point(
+            self.k,
+            xyz,
+            queries,
+            lengths=lengths,
+            differentiable=self.differentiable,
+            backend=self.backend,
+        )
 
 
-class ThreeNN(OperatorCell):
+class ThreeNN(_Nearest):
     """:func:`three_nn` as a Cell: ``ThreeNN()(queries, known)``."""
 
     def construct(
         self, queries: Tensor, known: Tensor, lengths: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        return three_nn(queries, known, lengths=lengths, backend=self.backend)
+        return three_nn(
+            queries,
+            known,
+            lengths=lengths,
+            differentiable=self.differentiable,
+            backend=self.backend,
+        )
+
+
+class ChamferDistance(OperatorCell):
+    """:func:`chamfer_distance` as a Cell: ``ChamferDistance()(a, b)``."""
+
+    def construct(
+        self, a: Tensor, b: Tensor, a_lengths: Tensor | None = None, b_lengths: Tensor | None = None
+    ) -> Tensor:
+        return chamfer_distance(
+            a, b, a_lengths=a_lengths, b_lengths=b_lengths, backend=self.backend
+        )

@@ -15,29 +15,35 @@ MAX_POINTS = 2**31 - 2
 
 def _check_coordinates(check: Checks, name: str, value: Spec) -> None:
     shape = check.tensor(name, value, FLOATS).shape
-    got = str(shape)
-    if len(shape) == 3 and shape[1] == 3:
-        got += ", which looks channels-first: transpose it with (0, 2, 1)"
-    fits = agree(shape, (UNKNOWN, UNKNOWN, 3))
-    check.require(fits, name, "have the shape (batch, points, 3)", got)
+    rule = "have the shape (batch, points, dimensions), with at least one dimension"
+    check.require(len(shape) == 3 and shape[2] != 0, name, rule, shape)
 
 
-def check_cloud(check: Checks, name: str, xyz: Spec, lengths: Spec | None) -> None:
+def check_cloud(
+    check: Checks, name: str, xyz: Spec, lengths: Spec | None, lengths_name: str = "lengths"
+) -> None:
     _check_coordinates(check, name, xyz)
     fits = xyz.shape[1] != 0 and xyz.shape[1] <= MAX_POINTS
     check.require(fits, name, "hold from 1 to 2**31 - 2 points", xyz.shape)
     if lengths is not None:
-        check.tensor("lengths", lengths, INDICES)
-        check.shape("lengths", lengths, xyz.shape[:1], "of the batch")
+        check.tensor(lengths_name, lengths, INDICES)
+        check.shape(lengths_name, lengths, xyz.shape[:1], "of the batch")
 
 
-def checked_queries(check: Checks, name: str, xyz: Spec, queries: Spec, slots: int) -> Shape:
-    _check_coordinates(check, "queries", queries)
+def checked_queries(
+    check: Checks, name: str, xyz: Spec, queries: Spec, slots: int, own: str = "queries"
+) -> Shape:
+    """``name`` and ``own`` are what the operator's errors call ``xyz`` and ``queries``."""
+    _check_coordinates(check, own, queries)
     if sum_dtype(queries.dtype) != sum_dtype(xyz.dtype):
         rule = f"have the precision of '{name}', {str(xyz.dtype).lower()}"
-        raise TypeError(check.message("queries", rule, queries))
+        raise TypeError(check.message(own, rule, queries))
     batch = f"have the batch size {xyz.shape[0]} of '{name}'"
-    check.require(agree(queries.shape[:1], xyz.shape[:1]), "queries", batch, queries.shape)
+    check.require(agree(queries.shape[:1], xyz.shape[:1]), own, batch, queries.shape)
+    got = f"{queries.shape} for {xyz.shape}. If one is channels-first, transpose it with (0, 2, 1)"
+    check.require(
+        agree(queries.shape[2:], xyz.shape[2:]), own, f"have the last axis of '{name}'", got
+    )
     return check.result((*queries.shape[:2], slots))
 
 
@@ -58,10 +64,12 @@ def check_start(check: Checks, xyz: Spec, start: Any) -> None:
         check.require(fits, "start", f"be in [0, {points})", start)
 
 
-def check_on_host(check: Checks, points: int, lengths: Tensor | None, start: Any = 0) -> None:
+def check_on_host(
+    check: Checks, points: int, lengths: Tensor | None, start: Any = 0, name: str = "lengths"
+) -> None:
     """Checks ``lengths`` and ``start`` on the host, so that an eager error names the argument."""
     if lengths is not None:
-        check.values_within("lengths", lengths.asnumpy(), 1, points + 1)
+        check.values_within(name, lengths.asnumpy(), 1, points + 1)
     ends = points if lengths is None else lengths.asnumpy()
     for first, end in np.broadcast(start.asnumpy() if isinstance(start, Tensor) else start, ends):
         if not 0 <= first < end:

@@ -1,4 +1,4 @@
-"""Exact searches in point clouds. Ties go to the lowest index, and the gradient is zero."""
+"""Exact searches in point clouds. Ties go to the lowest index."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from ...dispatch import Checks, Integers, NativeKernel, Op, PerTarget, operator
 from ...spec import Function, Spec, sum_dtype
 from . import primitives
 from .checks import check_cloud, check_on_host, check_start, checked_queries, checked_radius
+from .distances import with_gradient
 
 _ONNX_LACKS = "loop or ordered search"
 EXACT = "exactly "
@@ -64,7 +65,7 @@ def _farthest_point_sample(npoint: Any, xyz: Spec, start: Any, lengths: Spec | N
     )
 
 
-def _declare_nearest(
+def declare_nearest(
     check: Checks, symbol: str, name: str, k: int, xyz: Spec, queries: Spec, lengths: Spec | None
 ) -> Op:
     """``name`` is what the operator's errors call ``xyz``."""
@@ -72,7 +73,7 @@ def _declare_nearest(
     shape, dtype = checked_queries(check, name, xyz, queries, k), sum_dtype(xyz.dtype)
     return Op(
         result=(Spec(shape, dtype), Spec(shape, ms.int32)),
-        primitives=PerTarget(primitives.knn_point, xyz, lengths, queries, k),
+        primitives=PerTarget(primitives.knn_point, check.op, xyz, lengths, queries, k),
         backward=None,
         native=NativeKernel(symbol, ("xyz", "lengths", Integers([k]), "queries")),
         casts={"xyz": dtype, "queries": dtype},
@@ -82,15 +83,18 @@ def _declare_nearest(
 
 
 @operator
-def _knn_point(k: Any, xyz: Spec, queries: Spec, lengths: Spec | None) -> Op:
+def _knn_point(k: Any, xyz: Spec, queries: Spec, lengths: Spec | None, differentiable: Any) -> Op:
     check = Checks("knn_point")
     k = check.integer("k", k, 1)
-    return _declare_nearest(check, "KnnPoint", "xyz", k, xyz, queries, lengths)
+    check.flag("differentiable", differentiable)
+    return declare_nearest(check, "KnnPoint", "xyz", k, xyz, queries, lengths)
 
 
 @operator
-def _three_nn(xyz: Spec, queries: Spec, lengths: Spec | None) -> Op:
-    return _declare_nearest(Checks("three_nn"), "ThreeNN", "known", 3, xyz, queries, lengths)
+def _three_nn(xyz: Spec, queries: Spec, lengths: Spec | None, differentiable: Any) -> Op:
+    check = Checks("three_nn")
+    check.flag("differentiable", differentiable)
+    return declare_nearest(check, "ThreeNN", "known", 3, xyz, queries, lengths)
 
 
 @operator
@@ -131,7 +135,7 @@ def farthest_point_sample(
 
     Args:
         npoint: The number of samples. Once distinct positions run out, index 0 repeats.
-        xyz: Float coordinates, (B, N, 3). A point that is not finite is passed over.
+        xyz: Float coordinates, (B, N, D). A point that is not finite is passed over.
         start: The first sample: an int, or a (B,) tensor that is read at run time.
         lengths: How many points of each cloud are real, (B,), each in [1, N].
         backend: The back end, or None for the default.
@@ -166,8 +170,8 @@ def query_ball_point(
     Args:
         radius: A positive distance, compared in the precision of the coordinates.
         nsample: The number of slots for each query.
-        xyz: The clouds to search, (B, N, 3).
-        queries: The centres, (B, M, 3).
+        xyz: The clouds to search, (B, N, D).
+        queries: The centres, (B, M, D).
         lengths: How many points of each cloud are real, (B,), each in [1, N].
         backend: The back end, or None for the default.
 
@@ -190,15 +194,18 @@ def knn_point(
     queries: Tensor,
     *,
     lengths: Tensor | None = None,
+    differentiable: bool = False,
     backend: str | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Finds the ``k`` points nearest to each query, nearest first.
 
     Args:
         k: The number of slots for each query.
-        xyz: The clouds to search, (B, N, 3).
-        queries: (B, M, 3).
+        xyz: The clouds to search, (B, N, D).
+        queries: (B, M, D).
         lengths: How many points of each cloud are real, (B,), each in [1, N].
+        differentiable: Whether the distances carry their gradient to both clouds. Spare slots
+            carry none.
         backend: The back end, or None for the default.
 
     Returns:
@@ -212,11 +219,38 @@ def knn_point(
         >>> squared.asnumpy().tolist(), idx.asnumpy().tolist()
         ([[[0.0, 4.0]]], [[[2, 1]]])
     """
-    return _knn_point(k, xyz, queries, lengths, backend=backend)
+    squared, idx = _knn_point(k, xyz, queries, lengths, differentiable, backend=backend)
+    return (
+        with_gradient(xyz, queries, idx, squared, backend=backend) if differentiable else squared
+    ), idx
 
 
 def three_nn(
-    queries: Tensor, known: Tensor, *, lengths: Tensor | None = None, backend: str | None = None
+    queries: Tensor,
+    known: Tensor,
+    *,
+    lengths: Tensor | None = None,
+    differentiable: bool = False,
+    backend: str | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """``knn_point(3, known, queries)``. The queries come first, and ``lengths`` is of ``known``."""
-    return _three_nn(known, queries, lengths, backend=backend)
+    """``knn_point(3, known, queries)``, with the queries first.
+
+    Args:
+        queries: (B, N, D).
+        known: The clouds to search, (B, M, D).
+        lengths: How many points of each cloud of ``known`` are real, (B,), each in [1, M].
+        differentiable: Whether the distances carry their gradient to both clouds.
+        backend: The back end, or None for the default.
+
+    Returns:
+        Squared distances and int32 indices, both (B, N, 3), as from :func:`knn_point`.
+
+    Raises:
+        TypeError: An argument is of the wrong type or dtype.
+        ValueError: The shapes do not fit.
+        RuntimeError: A length is out of range.
+    """
+    squared, idx = _three_nn(known, queries, lengths, differentiable, backend=backend)
+    return (
+        with_gradient(known, queries, idx, squared, backend=backend) if differentiable else squared
+    ), idx

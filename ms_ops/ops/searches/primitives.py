@@ -6,7 +6,7 @@ They avoid Sort, which rounds float64 to float32 on CPU, and TopK, which orders 
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import mindspore as ms
 import numpy as np
@@ -20,11 +20,14 @@ from .. import devices, prims
 # The most point-query distances that exist at once, unless a single query needs more.
 CHUNK_PAIRS = 2**22
 
+# A distance adds its terms in order: one by one for this many dimensions, else by a running sum.
+UNROLLED_DIMENSIONS = 128
+
 _FIRST, _ONE = Tensor(0, ms.int64), Tensor(1, ms.int64)
 
+_all = ops.ReduceAll()
 _argmax = ops.ArgMaxWithValue(-1)
-_argmin = ops.ArgMinWithValue(-1)
-_axes = ops.Unstack(-1, 3)
+_argmin = unrolled(ops.ArgMinWithValue(-1))
 _cumsum = ops.CumSum()
 _is_finite = ops.IsFinite()
 _pick = unrolled(ops.Gather(batch_dims=1))
@@ -56,24 +59,48 @@ def _repeat(step: Function, rounds: Any, fixed: Any, state: Any, rows: Tensor) -
 
 
 def _finite(points: Tensor) -> Tensor:
-    x, y, z = _axes(points)
-    return prims.logical_and(prims.logical_and(_is_finite(x), _is_finite(y)), _is_finite(z))
+    return _all(_is_finite(points), 2)
 
 
-def _squared(cloud: Any, queries: Tensor) -> Tensor:
-    """(B, M, N) distances from (B, M, 3) queries to a cloud of three (B, 1, N) coordinates."""
-    x, y, z = _axes(prims.expand(queries, 2))
-    dx, dy, dz = cloud[0] - x, cloud[1] - y, cloud[2] - z
-    return dx * dx + dy * dy + dz * dz
+class _Metric(NamedTuple):
+    split: Function  # points -> a tuple of parts
+    squared: Function  # (parts, parts) -> the squared distances, by broadcasting
+    whole: bool  # the one part has every dimension
 
 
-def _planes(xyz: Tensor, usable: Tensor, filler: Tensor) -> Any:
-    return _axes(prims.expand(prims.select(prims.expand(usable, 2), xyz, filler), 1))
+def _metric(*clouds: Spec) -> _Metric:
+    dimensions = max(cloud.shape[2] for cloud in clouds)
+
+    def whole(points: Tensor) -> Any:
+        return (points,)
+
+    def by_running_sum(a: Any, b: Any) -> Tensor:
+        gaps = a[0] - b[0]
+        return prims.gather(
+            _cumsum(gaps * gaps, 3), prims.scalar(prims.shape_of(gaps)[3] - 1, ms.int64), 3
+        )
+
+    def one_by_one(a: Any, b: Any) -> Tensor:
+        gaps = a[0] - b[0]
+        total = gaps * gaps
+        for axis in range(1, dimensions):
+            gaps = a[axis] - b[axis]
+            total = total + gaps * gaps
+        return total
+
+    if 0 < dimensions <= UNROLLED_DIMENSIONS:
+        return _Metric(ops.Unstack(-1, dimensions), one_by_one, False)
+    return _Metric(whole, by_running_sum, True)
 
 
-def _lengths(xyz: Spec, lengths: Spec | None) -> Function:
+def _kept(xyz: Tensor, usable: Tensor, filler: Tensor) -> Tensor:
+    """(B, 1, N, D), which broadcasts against (B, M, 1, D) queries."""
+    return prims.expand(prims.select(prims.expand(usable, 2), xyz, filler), 1)
+
+
+def lengths_checker(xyz: Spec, lengths: Spec | None) -> Function:
     """Returns ``(xyz, lengths) -> checked int32 lengths``."""
-    dynamic = is_dynamic(xyz.shape[:1], xyz.shape[2:], lengths.shape if lengths else ())
+    dynamic = is_dynamic(xyz.shape[:1], lengths.shape if lengths else ())
     guard = prims.shape_guard(dynamic)
 
     def full(xyz: Tensor, lengths: None) -> Tensor:
@@ -81,8 +108,8 @@ def _lengths(xyz: Spec, lengths: Spec | None) -> Function:
         return ragged(xyz, prims.zeros((batch,), ms.int32) + prims.scalar(count, ms.int32))
 
     def ragged(xyz: Tensor, lengths: Tensor) -> Tensor:
-        batch, count, axes = prims.shape_of(xyz)
-        lengths = guard(lengths, prims.shape_of(lengths) + (axes,), (batch, 3))
+        batch, count, _ = prims.shape_of(xyz)
+        lengths = guard(lengths, prims.shape_of(lengths), (batch,))
         lengths = prims.in_range(lengths, count + 1)
         return prims.fail_where(lengths, lengths < 1, count + 1)
 
@@ -105,17 +132,19 @@ def farthest_point_sample(
     """Returns ``(xyz, lengths, start) -> idx``."""
     devices.require_served("farthest_point_sample", "xyz", xyz, target)
     no_clouds = prims.constant_zeros((0, npoint), ms.int32)
-    checked_lengths = _lengths(xyz, lengths)
+    checked_lengths = lengths_checker(xyz, lengths)
     per_cloud = len(start.shape) if isinstance(start, Spec) else 0
     guard = prims.shape_guard(bool(per_cloud) and is_dynamic(xyz.shape[:1], start.shape))
     zero, never, infinity = _constants(xyz, 0, -1, math.inf)
-    filler = Tensor(0, ms.int32)
+    filler, (split, squared, _) = Tensor(0, ms.int32), _metric(xyz)
 
     def step(number: Tensor, fixed: Any, state: Any) -> Any:
         cloud, anchors, offsets = fixed
         nearest, latest = state
         anchor = prims.gather(anchors, offsets + prims.cast(latest, ms.int64), 0)
-        nearest = prims.minimum(nearest, _squared(cloud, prims.expand(anchor, 1)))
+        nearest = prims.minimum(
+            nearest, squared(cloud, split(prims.expand(prims.expand(anchor, 1), 1)))
+        )
         farthest, distance = _argmax(nearest)
         following = prims.select(distance > zero, prims.cast(farthest, ms.int32), filler)
         following = prims.reshape(following, prims.shape_of(latest))
@@ -128,10 +157,10 @@ def farthest_point_sample(
         latest = prims.in_range(start, count) + prims.zeros((batch,), ms.int32)
         latest = prims.fail_where(latest, latest >= lengths, count)
         usable = _usable(xyz, lengths)
-        cloud = _planes(xyz, usable, zero)
+        cloud = split(_kept(xyz, usable, zero))
         # A start that is not finite is infinitely far from every point.
         anchors = prims.select(prims.expand(usable, 2), xyz, infinity)
-        anchors = prims.reshape(anchors, (-1, 3))
+        anchors = prims.reshape(anchors, (batch * count, -1))
         offsets = prims.arange(0, batch * count, count)
         nearest = prims.expand(prims.select(usable, infinity, never), 1)
         rows = prims.zeros((npoint, batch), ms.int32)
@@ -155,11 +184,11 @@ def farthest_point_sample(
 
 def _in_chunks(search: Function, xyz: Spec, queries: Spec, slots: int) -> Function:
     """Runs ``search(cloud, queries) -> int32 (B, M, slots)`` over a few queries at a time."""
+    whole = int(_metric(xyz, queries).whole)
     if not is_dynamic(xyz.shape, queries.shape):
-        pairs = math.prod(xyz.shape[:2]) * queries.shape[1]
+        pairs = math.prod(xyz.shape[: 2 + whole]) * queries.shape[1]
         if pairs <= CHUNK_PAIRS:
             return search
-    guard = prims.shape_guard(is_dynamic(xyz.shape[:1], queries.shape[::2]))
 
     def step(number: Tensor, fixed: Any, numbers: Tensor) -> Any:
         cloud, queries, stride, last = fixed
@@ -167,10 +196,8 @@ def _in_chunks(search: Function, xyz: Spec, queries: Spec, slots: int) -> Functi
         return numbers + stride, search(cloud, some)
 
     def run(cloud: Any, queries: Tensor) -> Tensor:
-        batch, _, points = prims.shape_of(cloud[0])
-        given, count, axes = prims.shape_of(queries)
-        queries = guard(queries, (given, axes), (batch, 3))
-        width = count // (batch * points * count // CHUNK_PAIRS + 1) + 1
+        batch, count, _ = prims.shape_of(queries)
+        width = count // (prims.size_of(cloud[0]) * count // CHUNK_PAIRS + 1) + 1
         chunks = (count + width - 1) // width
         fixed = (cloud, queries, prims.scalar(width, ms.int64), prims.scalar(count - 1, ms.int64))
         rows = prims.zeros((chunks, batch, width, slots), ms.int32)
@@ -196,23 +223,28 @@ def _unless_no_queries(
         batch, count, _ = prims.shape_of(queries)
         if batch * count == 0 and batch == prims.shape_of(xyz)[0]:
             return nothing(xyz, lengths, queries)
-        return search(xyz, lengths, queries)
+        given, wanted = prims.shape_of(queries), prims.shape_of(xyz)
+        return search(
+            xyz, lengths, prims.require_shape(queries, (given[0], given[2]), (wanted[0], wanted[2]))
+        )
 
     return decide if is_dynamic(xyz.shape, queries.shape) else search
 
 
-def knn_point(xyz: Spec, lengths: Spec | None, queries: Spec, k: int, target: Target) -> Function:
+def knn_point(
+    op: str, xyz: Spec, lengths: Spec | None, queries: Spec, k: int, target: Target
+) -> Function:
     """Returns ``(xyz, lengths, queries) -> (squared distances, idx)``."""
-    devices.require_served("knn_point", "xyz", xyz, target)
+    devices.require_served(op, "xyz", xyz, target)
     dtype = sum_dtype(xyz.dtype)
-    checked_lengths = _lengths(xyz, lengths)
+    checked_lengths = lengths_checker(xyz, lengths)
     # Distances that overflow rank just below the largest number, which ArgMin passes over.
     largest = np.finfo(np.float64 if dtype == ms.float64 else np.float32).max
     largest = np.nextafter(largest, largest.dtype.type(0))
     zero, infinity, farthest = _constants(xyz, 0, math.inf, float(largest))
     first, nothing = Tensor(0, ms.int32), Tensor(-1, ms.int32)
 
-    on_cpu = target.device == "CPU"
+    on_cpu, (split, squared, _) = target.device == "CPU", _metric(xyz, queries)
 
     # Takes the minimum. A rank of inf means unusable or taken; -1 marks a spare slot.
     def step(number: Tensor, taken: Tensor, ranks: Tensor) -> Any:
@@ -225,7 +257,10 @@ def knn_point(xyz: Spec, lengths: Spec | None, queries: Spec, k: int, target: Ta
     def search(cloud: Any, queries: Tensor) -> Tensor:
         batch, count, _ = prims.shape_of(queries)
         # The compiler would drop a minimum against so large a constant.
-        ranks = prims.minimum(_squared(cloud, queries), cloud[3] + farthest) + cloud[3]
+        ranks = (
+            prims.minimum(squared(cloud, split(prims.expand(queries, 2))), cloud[-1] + farthest)
+            + cloud[-1]
+        )
         taken = prims.zeros((batch, count, 1), dtype) + infinity
         found = _repeat(step, k, taken, ranks, prims.zeros((k, batch, count), ms.int32))
         return prims.transpose(found, (1, 2, 0))
@@ -239,12 +274,12 @@ def knn_point(xyz: Spec, lengths: Spec | None, queries: Spec, k: int, target: Ta
         )
         penalty = prims.expand(prims.select(usable, zero, infinity), 1)
         idx = search_all(
-            _planes(xyz, usable, zero) + (penalty,), prims.select(asked, queries, zero)
+            split(_kept(xyz, usable, zero)) + (penalty,), prims.select(asked, queries, zero)
         )
         found = prims.logical_and(idx > nothing, asked)
         idx = prims.select(found, idx, first)
-        dx, dy, dz = _axes(_pick(xyz, idx, 1) - prims.expand(queries, 2))
-        return prims.select(found, dx * dx + dy * dy + dz * dz, infinity), idx
+        distances = squared(split(_pick(xyz, idx, 1)), split(prims.expand(queries, 2)))
+        return prims.select(found, distances, infinity), idx
 
     return _unless_no_queries(run, xyz, queries, ((k,), dtype), ((k,), ms.int32))
 
@@ -254,13 +289,16 @@ def query_ball_point(
 ) -> Function:
     """Returns ``(xyz, lengths, queries) -> (idx, count)``."""
     devices.require_served("query_ball_point", "xyz", xyz, target)
-    checked_lengths = _lengths(xyz, lengths)
+    checked_lengths = lengths_checker(xyz, lengths)
     (nowhere,) = _constants(xyz, math.inf)
-    first = Tensor([0], ms.int32)
+    first, (split, squared, _) = Tensor([0], ms.int32), _metric(xyz, queries)
+
+    def within(cloud: Any, queries: Tensor) -> Tensor:
+        return squared(cloud, split(prims.expand(queries, 2))) < limit
 
     # Hit number j is where the running count of hits first reaches j, and N if it never does.
     def search(cloud: Any, queries: Tensor) -> Tensor:
-        hits = _cumsum(prims.cast(_squared(cloud, queries) < limit, ms.int32), 2)
+        hits = _cumsum(prims.cast(within(cloud, queries), ms.int32), 2)
         wanted = prims.cast(prims.arange(1, nsample + 1, 1), ms.int32)
         wanted = wanted + prims.zeros(prims.shape_of(queries)[:2] + (1,), ms.int32)
         return _search_sorted(hits, wanted)
@@ -268,7 +306,7 @@ def query_ball_point(
     # Ascend runs SearchSorted on its AI CPU. Here each hit is written to the slot of its number,
     # and every other point to a spare slot at the end.
     def search_by_scatter(cloud: Any, queries: Tensor) -> Tensor:
-        inside = _squared(cloud, queries) < limit
+        inside = within(cloud, queries)
         batch, count, points = prims.shape_of(inside)
         spare = prims.scalar(nsample, ms.int32)
         slots = prims.minimum(_cumsum(prims.cast(inside, ms.int32), 2) - 1, spare)
@@ -282,7 +320,7 @@ def query_ball_point(
 
     def run(xyz: Tensor, lengths: Tensor | None, queries: Tensor) -> tuple[Tensor, Tensor]:
         usable = _usable(xyz, checked_lengths(xyz, lengths))
-        idx = search_all(_planes(xyz, usable, nowhere), queries)
+        idx = search_all(split(_kept(xyz, usable, nowhere)), queries)
         found = idx < prims.scalar(prims.shape_of(xyz)[1], ms.int32)
         filler = prims.gather(prims.select(found, idx, first), first, 2)
         count = prims.reduce_sum(prims.cast(found, ms.int32), 2)
