@@ -25,7 +25,8 @@ class CharacterModel(nn.Cell):
         )
         self.hidden, self.head = nn.Dense(CONTEXT * WIDTH, 256), nn.Dense(256, vocabulary)
 
-    def construct(self, ids: Tensor) -> Tensor:
+    def construct(self, ids: Tensor, attention_mask: Tensor | None = None) -> Tensor:
+        """Padding comes last and the model looks only back, so it has no use for the mask."""
         batch, length = ids.shape
         padded = ops.cat((ops.zeros((batch, CONTEXT - 1, WIDTH)), self.embed(ids)), 1)
         contexts = ms_ops.unfold(padded, 1, CONTEXT, 1).reshape(batch, length, -1)
@@ -52,10 +53,11 @@ def load_text() -> tuple[np.ndarray, np.ndarray, int]:
 
 
 def perplexity(network: nn.Cell, rows: np.ndarray, batch: int) -> float:
-    model = ms.Model(
-        network, eval_network=ms_ops.WithPerplexity(network), metrics={"ppl": ms_ops.Perplexity()}
-    )
-    dataset = ms.dataset.NumpySlicesDataset((rows, rows), ["ids", "labels"], shuffle=False)
+    # A tokenizer's order. WithPerplexity shifts the labels by default; token_nll does not.
+    columns = ["input_ids", "attention_mask"]
+    score = ms_ops.WithPerplexity(network, columns=columns)
+    model = ms.Model(network, eval_network=score, metrics={"ppl": ms_ops.Perplexity()})
+    dataset = ms.dataset.NumpySlicesDataset((rows, np.ones_like(rows)), columns, shuffle=False)
     return model.eval(dataset.batch(batch))["ppl"]
 
 

@@ -1,6 +1,8 @@
 """token_nll, WithPerplexity and Perplexity."""
 
+import collections
 import math
+import warnings
 
 import mindspore as ms
 import numpy as np
@@ -149,3 +151,154 @@ def test_metric_edges():
     assert metric.eval() == math.exp(1 + 2.0**-30)
     with pytest.raises(ValueError, match="two numbers from token_nll"):
         metric.update(Tensor(LOGITS), Tensor(LABELS))
+
+
+TABLE, IDS, ATTENTION = (
+    LOGITS[0],
+    np.abs(LABELS) % 7,
+    (np.arange(7) < [[7], [5], [3], [7], [2]]) * 1,
+)
+Output = collections.namedtuple("Output", "loss logits")
+
+
+class OutputObject:
+    def __init__(self, scores):
+        self.scores = scores
+
+
+class LanguageModel(nn.Cell):
+    """Its logits depend on the attention mask, and come in the container that is named."""
+
+    def __init__(self, container=None):
+        super().__init__()
+        self.table, self.container = Tensor(TABLE), container
+
+    def construct(self, ids, attention_mask=None):
+        logits = ops.gather(self.table, ids, 0)
+        if attention_mask is not None:
+            logits = logits * attention_mask.sum(1).reshape(-1, 1, 1).astype(ms.float32)
+        if self.container == "tuple":
+            return logits, ids
+        if self.container == "second":
+            return [ids, logits]
+        if self.container == "dict":
+            return {"loss": ids, "logits": logits}
+        if self.container == "namedtuple":
+            return Output(ids, logits)
+        return OutputObject(logits) if self.container == "object" else logits
+
+
+def evaluated(network, *columns):
+    model = ms.Model(network, eval_network=network, metrics={"p": ms_ops.Perplexity()})
+    return model.eval(ms.dataset.NumpySlicesDataset(columns, shuffle=False).batch(2))["p"]
+
+
+def perplexity_of(*arguments):
+    total, count, _ = expected(*arguments, shift=True)
+    return pytest.approx(math.exp(total / count), 1e-5)
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        ["input_ids"],
+        ["input_ids", "attention_mask"],
+        ["input_ids", "attention_mask", "labels"],
+        ["loss_mask", "labels", "attention_mask", "input_ids"],
+    ],
+    ids=len,
+)
+def test_columns(mode, columns):
+    data = {"input_ids": IDS, "attention_mask": ATTENTION, "labels": LABELS, "loss_mask": MASK}
+    attends = "attention_mask" in columns
+    logits = TABLE[IDS] * (ATTENTION.sum(1)[:, None, None] if attends else 1)
+    mask = (ATTENTION if attends else np.ones_like(IDS)) * (MASK if "loss_mask" in columns else 1)
+    network = ms_ops.WithPerplexity(LanguageModel(), columns=columns)
+    labels = LABELS if "labels" in columns else IDS
+    assert evaluated(network, *(data[name] for name in columns)) == perplexity_of(
+        logits, labels, mask
+    )
+
+
+@pytest.mark.parametrize(
+    ("container", "key"),
+    [
+        ("tuple", None),
+        ("second", 1),
+        ("dict", None),
+        ("dict", -1),
+    ],
+)
+def test_where_the_logits_are(mode, container, key):
+    network = ms_ops.WithPerplexity(LanguageModel(container), logits=key)
+    assert evaluated(network, IDS, LABELS) == perplexity_of(TABLE[IDS], LABELS, None)
+
+
+@pytest.mark.parametrize(
+    ("container", "key"), [("tuple", 2), ("dict", "scores"), ("tuple", "scores"), (None, 0)]
+)
+def test_logits_that_are_not_there(mode, container, key):
+    with pytest.raises(ValueError, match=r"'logits' must name a part of the network's output"):
+        ms_ops.WithPerplexity(LanguageModel(container), logits=key)(*tensors([IDS, LABELS]))
+
+
+@pytest.mark.parametrize(("container", "key"), [("namedtuple", None), ("object", "scores")])
+def test_an_output_object(mode, container, key, monkeypatch):
+    monkeypatch.delenv("MS_DEV_JIT_SYNTAX_LEVEL")
+    network = ms_ops.WithPerplexity(LanguageModel(container), logits=key)
+    assert evaluated(network, IDS, LABELS) == perplexity_of(TABLE[IDS], LABELS, None)
+
+
+def test_bad_columns(mode):
+    for columns, words in (
+        (["input_ids", "token_type_ids"], "only names out of .* 'token_type_ids'"),
+        (["input_ids", "labels", "labels"], "'labels' twice"),
+        (["labels"], "include 'input_ids'"),
+        (["input_ids", "labels"], "'inputs' must be the 'columns' .* 1 of them"),
+    ):
+        with pytest.raises(ValueError, match=words):
+            ms_ops.WithPerplexity(LanguageModel(), columns=columns)(Tensor(IDS))
+    with pytest.raises(TypeError, match="unless 'columns' names them"):
+        ms_ops.WithPerplexity(LanguageModel())(Tensor(IDS))
+
+
+@pytest.mark.parametrize(
+    ("data", "advice"),
+    [
+        ((IDS, ATTENTION), "('input_ids', 'attention_mask')"),
+        ((IDS, ATTENTION, LABELS), "('input_ids', 'attention_mask', 'labels')"),
+        ((IDS, IDS, LABELS), "like token ids"),
+        ((IDS, LABELS, ATTENTION), None),
+    ],
+)
+def test_a_tokenizers_order_warns_once_and_means_what_it_did(mode, data, advice):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        result = evaluated(ms_ops.WithPerplexity(LanguageModel()), *data)
+    assert result == perplexity_of(TABLE[IDS], *(*data, None)[1:3])
+    texts = [str(warning.message) for warning in caught if "WithPerplexity" in str(warning.message)]
+    assert [advice in text for text in texts] == ([True] if advice else [])
+
+
+def test_the_outputs_of_mindformers_name_the_recipe():
+    """The recipe itself runs with the docs."""
+    with pytest.raises(ValueError, match="the mindformers recipe in docs/perplexity"):
+        ms_ops.Perplexity().update(*tensors([LOGITS, LABELS, MASK]))
+
+
+def test_second_derivative_is_the_covariance_of_the_softmax(mode):
+    logits, direction = LOGITS.astype(np.float64), RNG.standard_normal(LOGITS.shape)
+    labels, mask, along = tensors([LABELS, MASK, direction])
+
+    def summed(x):
+        return ms_ops.token_nll(x, labels, mask, shift=True)[0]
+
+    def slope(x):
+        return ms.grad(summed)(x) * along
+
+    wanted = np.zeros_like(logits)
+    for b, t in np.ndindex(5, 6):
+        if LABELS[b, t + 1] != -100 and MASK[b, t + 1]:
+            chances = np.exp(logits[b, t]) / np.exp(logits[b, t]).sum()
+            wanted[b, t] = (np.diag(chances) - np.outer(chances, chances)) @ direction[b, t]
+    assert_same(ms.grad(Call(slope))(Tensor(logits)), wanted, 1e-10)
