@@ -7,15 +7,13 @@ import sys
 from pathlib import Path
 
 import mindspore as ms
-import numpy as np
 import pytest
 from mindspore import Tensor, nn
 
 import ms_ops
 from examples import train_digits
-from examples.pointnet2 import data, models, train
 
-from .helpers import ROOT, assert_same, backends_in, figures, run_process, run_python, tensors
+from .helpers import ROOT, assert_same, figures, run_process, run_python, tensors
 
 pytestmark = pytest.mark.slow
 
@@ -106,61 +104,6 @@ def test_digits_gradients_equal_those_of_conv2d(backend, mode):
 def test_check_passes_the_digits_net():
     report = ms_ops.check(train_digits.UnfoldNet(), Tensor(train_digits.load_digits()[0][0][:16]))
     assert report.ok, str(report)
-
-
-@pytest.mark.parametrize(
-    "make_task", [data.digits, lambda: data.rooms(10)], ids=["digits", "rooms"]
-)
-def test_pointnet2_learns_inside_the_graph(graph_mode, make_task):
-    ms.set_seed(0)
-    task = make_task()
-    step, batch = (
-        train.training_step(models.for_task(task), 3e-3),
-        tensors(part[:8] for part in task.train),
-    )
-    assert backends_in(step, *batch) == {"native"}
-    losses = [step(*batch).item() for _ in range(15)]
-    assert losses[-1] < 0.8 * losses[0]
-
-
-@pytest.mark.parametrize("per_point", [False, True])
-def test_pointnet2_on_a_file_and_from_its_checkpoint(run, per_point):
-    points = np.random.default_rng(0).random((10, 40, 4)) * 50
-    labels = np.where(points[..., 2] > 25, "high", "low") if per_point else np.arange(10) % 2 * 7
-    np.savez("mine.npz", points=points, labels=labels)
-    trained = run("pointnet2.train", "--data", "mine.npz", "--epochs", 2, "--mode", "pynative")
-    folder = Path("output/pointnet2_mine")
-    picture = (folder / "predictions.png").read_bytes()
-    assert any(b"accuracy" in path.read_bytes() for path in (folder / "summaries").glob("events*"))
-    reloaded = run(
-        "pointnet2.train",
-        "--data",
-        "mine.npz",
-        "--epochs",
-        0,
-        "--mode",
-        "pynative",
-        "--load",
-        folder / "model.ckpt",
-    )
-    assert reloaded == trained
-    assert (folder / "predictions.png").read_bytes() == picture
-
-
-@pytest.mark.parametrize(
-    ("arrays", "words"),
-    [
-        ({"xyz": np.ones(3)}, "must hold 'points' and 'labels'"),
-        ({"points": np.ones((4, 5, 2)), "labels": np.ones(4)}, "'points' must be"),
-        ({"points": np.ones((4, 5, 3)) * np.nan, "labels": np.ones(4)}, "finite"),
-        ({"points": np.ones((4, 5, 3)), "labels": np.ones(5)}, "'labels' must be"),
-        ({"points": np.ones((4, 5, 3)), "labels": np.ones(4) / 2}, "whole numbers"),
-    ],
-)
-def test_pointnet2_refuses_a_bad_file(arrays, words):
-    np.savez("bad.npz", **arrays)
-    with pytest.raises(ValueError, match=words):
-        data.from_file(Path("bad.npz"))
 
 
 def test_two_workers_equal_one(run):

@@ -1,24 +1,26 @@
-"""Point clouds to learn from: digits, synthetic rooms, or a file of the user's."""
+"""Point clouds to learn from: digits and synthetic rooms."""
 
 from __future__ import annotations
 
-import zipfile
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn import datasets
 
+from . import files
+
 
 class Split(NamedTuple):
     points: np.ndarray  # (clouds, points, 3 + features)
-    labels: np.ndarray  # (clouds,) or (clouds, points)
+    labels: np.ndarray  # (clouds,) or (clouds, points), with files.IGNORED where there is none
 
 
 class Task(NamedTuple):
     train: Split
     held_out: Split
     classes: list[str]
+    meaning: files.Meaning | None = None  # of a file
 
     @property
     def per_point(self) -> bool:
@@ -75,27 +77,9 @@ def rooms(count: int = 400) -> Task:
     return _task(points, labels[order], ["floor", "wall", "furniture"])
 
 
-def from_file(path: Path) -> Task:
+def from_file(path: Path, *arguments: Any, **options: Any) -> Task:
     """An .npz of ``points`` (clouds, N, 3 or more) and ``labels``, (clouds,) or (clouds, N)."""
-    if not zipfile.is_zipfile(path):
-        raise ValueError(f"{path} must be an .npz file, as numpy.savez writes")
-    with np.load(path) as arrays:
-        if not {"points", "labels"} <= set(arrays):
-            raise ValueError(f"{path} must hold 'points' and 'labels', but holds {list(arrays)}")
-        points, labels = arrays["points"], arrays["labels"]
-    if points.ndim != 3 or len(points) < 2 or points.shape[1] < 1 or points.shape[2] < 3:
-        raise ValueError(
-            f"'points' must be (2 or more clouds, points, 3 or more), but is {points.shape}"
-        )
-    if points.dtype.kind not in "fiu" or not np.isfinite(points).all():
-        raise ValueError(f"'points' must hold finite numbers, but has other {points.dtype} values")
-    if labels.shape == (len(points), 1):
-        labels = labels[:, 0]
-    if labels.shape not in (points.shape[:1], points.shape[:2]):
-        raise ValueError(
-            f"'labels' must be {points.shape[:1]} or {points.shape[:2]}, but is {labels.shape}"
-        )
-    if labels.dtype.kind == "f" and not (labels % 1 == 0).all():
-        raise ValueError("'labels' must be whole numbers or names, but has fractions or NaN")
-    names, numbers = np.unique(labels, return_inverse=True)
-    return _task(points, numbers.reshape(labels.shape), [str(name) for name in names])
+    clouds = files.read(path, *arguments, **options)
+    return _task(clouds.points, clouds.labels, clouds.meaning.classes)._replace(
+        meaning=clouds.meaning
+    )

@@ -1,4 +1,4 @@
-"""The two layers of PointNet++ (Qi, Yi, Su and Guibas, 2017). Everything is channels last."""
+"""The two layers of PointNet++ (Qi, Yi, Su and Guibas, 2017), and EdgeConv. All channels last."""
 
 from __future__ import annotations
 
@@ -65,3 +65,17 @@ class FeaturePropagation(nn.Cell):
         weight = closeness / closeness.sum(2, keepdims=True)
         carried = ms_ops.three_interpolate(coarse_features, idx, weight)
         return self.mlp(ops.cat((features, carried), -1))
+
+
+class EdgeConv(nn.Cell):
+    """The layer of DGCNN (Wang and others, 2019). Its neighbours are those in feature space."""
+
+    def __init__(self, k: int, channels: int, widths: Sequence[int]) -> None:
+        super().__init__()
+        self.k, self.mlp = k, SharedMLP([2 * channels, *widths])
+
+    def construct(self, features: Tensor) -> Tensor:
+        """(B, N, channels) -> (B, N, widths[-1]), for N of at least k."""
+        neighbours = ms_ops.group_point(features, ms_ops.knn_point(self.k, features, features)[1])
+        centres = features.expand_dims(2).broadcast_to(neighbours.shape)
+        return max_pool(self.mlp(ops.cat((neighbours - centres, centres), -1)), 2)
