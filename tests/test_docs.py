@@ -37,7 +37,7 @@ FEATURES = {
 def test_page(page, monkeypatch):
     monkeypatch.delenv("MS_DEV_JIT_SYNTAX_LEVEL")
     text = page.read_text(encoding="utf-8")
-    for target in re.findall(r"\]\((?!http)([^)#]+)", text):
+    for target in re.findall(r"\]\((?!http)([^)#]+)", re.sub(r"(?s)```.*?```", "", text)):
         assert (page.parent / target).exists(), target
     script = Path("page.py").resolve()
     script.write_text("\n".join(re.findall(r"```python\n(.*?)```", text, re.S)), encoding="utf-8")

@@ -64,7 +64,7 @@ def grad(
 
     Examples:
         >>> def cubes(x):
-        ...     return ms.ops.cat([x, x]) ** 3
+        ...     return x.tile((2,)) ** 3
         >>> ms_ops.grad(ms_ops.grad(cubes))(ms.Tensor([1.0, 2.0])).tolist()
         [12.0, 24.0]
     """
