@@ -6,6 +6,6 @@ returns its DSL source: a function named ``kernel``.
 """
 
 from .relu import mask
-from .windows import fold, fold_blocks, unfold
+from .windows import unfold, unfold_grad, unfold_grad_blocks
 
-__all__ = ["fold", "fold_blocks", "mask", "unfold"]
+__all__ = ["mask", "unfold", "unfold_grad", "unfold_grad_blocks"]

@@ -24,7 +24,7 @@ def unfold(outer: Shape, length: int, inner: Shape, size: int, step: int) -> str
     return function(["x"], tuple(extents.values()), loops(extents, copy))
 
 
-def fold(outer: Shape, length: int, size: int, step: int, dtype: str) -> str:
+def unfold_grad(outer: Shape, length: int, size: int, step: int, dtype: str) -> str:
     """Adds windows back along the last axis."""
     o, windows = axes("o", outer), _windows(length, size, step)
     if math.prod(outer) == 1 or min(windows, size) < _FEWEST_SCATTERED or step >= size:
@@ -46,7 +46,9 @@ def fold(outer: Shape, length: int, size: int, step: int, dtype: str) -> str:
     return function(["grad"], (*outer, length), loops(o, clear, add))
 
 
-def fold_blocks(outer: Shape, length: int, inner: Shape, size: int, step: int, dtype: str) -> str:
+def unfold_grad_blocks(
+    outer: Shape, length: int, inner: Shape, size: int, step: int, dtype: str
+) -> str:
     """Adds windows back along an earlier axis, into (*outer, blocks, step, *inner).
 
     Cutting the signal into blocks of ``step`` keeps every index a plain sum. With the index

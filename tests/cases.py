@@ -58,7 +58,7 @@ class Draw:
         return self.rng.integers(low, high, shape).astype(dtype)
 
 
-class FoldLike(ms.nn.Cell):
+class UnfoldGradLike(ms.nn.Cell):
     """unfold_grad with the sizes taken from a tensor, as dynamic shapes need."""
 
     def __init__(self, dim, size, step, *, backend):
@@ -89,7 +89,7 @@ def _unfold(name, shape, growth, dim, size, step, akg=False):
     )
     yield Case(
         f"unfold_grad-{name}",
-        partial(FoldLike, dim, size, step),
+        partial(UnfoldGradLike, dim, size, step),
         lambda grad_out, x: reference.unfold_grad(grad_out, x.shape, dim, size, step),
         windows_and_signal,
         (0,),

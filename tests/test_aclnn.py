@@ -19,7 +19,7 @@ def ones(shape, dtype=ms.float32):
     return Tensor(np.ones(shape, np.float32), dtype)
 
 
-def fold(shape, dim, size, step, dtype=ms.float32):
+def grad_call(shape, dim, size, step, dtype=ms.float32):
     windows = reference.unfold(np.ones(shape), dim, size, step)
     return ones(windows.shape, dtype), list(shape), dim, size, step
 
@@ -32,7 +32,7 @@ def assert_refused(stage, arguments, status, plain_accepts):
     assert ("accepts the call" in str(caught.value)) == plain_accepts
 
 
-def assert_folds(arguments):
+def assert_unfold_grad(arguments):
     workspace, executor = aclnn.unfold_grad_get_workspace_size(*arguments)
     grad, *geometry = arguments
     assert workspace == 0
@@ -47,18 +47,18 @@ def assert_folds(arguments):
 def test_caps(dtype, dim, cap):
     shape = (2, cap + 1) if dim else (cap + 1, 2)
     for size, step in ((cap, 1), (1, cap)):
-        assert_folds(fold(shape, dim, size, step, dtype))
+        assert_unfold_grad(grad_call(shape, dim, size, step, dtype))
     for size, step in ((cap + 1, 1), (1, cap + 1)):
-        beyond = fold(shape, dim, size, step, dtype)
+        beyond = grad_call(shape, dim, size, step, dtype)
         assert_refused(aclnn.unfold_grad_get_workspace_size, beyond, TILING, True)
-        assert_folds(fold(shape, dim, size, step, ms.bfloat16))
+        assert_unfold_grad(grad_call(shape, dim, size, step, ms.bfloat16))
 
 
 @pytest.mark.parametrize(
     "arguments", [((1,), 0, 1, 1), ((5,), 0, 5, 1), ((1,) * 5 + (4, 3), 5, 2, 1)]
 )
 def test_unfold_grad_accepts(arguments):
-    assert_folds(fold(*arguments))
+    assert_unfold_grad(grad_call(*arguments))
 
 
 GRAD = ones((2, 2))
@@ -69,18 +69,18 @@ GRAD = ones((2, 2))
     [
         ((None, [5], 0, 2, 2), NULL, False),
         ((GRAD, None, 0, 2, 2), NULL, False),
-        (fold((5,), 0, 2, 2, ms.float64), INVALID, True),
-        (fold((5,), 0, 2, 2, ms.int32), INVALID, False),
+        (grad_call((5,), 0, 2, 2, ms.float64), INVALID, True),
+        (grad_call((5,), 0, 2, 2, ms.int32), INVALID, False),
         ((ones((1,)), [], 0, 1, 1), INVALID, True),
         ((ones(()), [1], 0, 1, 1), INVALID, False),
-        (fold((1,) * 8, 7, 1, 1), INVALID, False),
+        (grad_call((1,) * 8, 7, 1, 1), INVALID, False),
         ((GRAD, [6], 0, 2, 2), TILING, False),
         ((ones((1, 2, 2)), [5], 0, 2, 2), TILING, False),
-        (fold((5,), 0, 0, 2), TILING, True),
+        (grad_call((5,), 0, 0, 2), TILING, True),
         ((GRAD, [1], 0, 2, 2), TILING, False),
         ((GRAD, [5], 0, 2, 0), TILING, False),
-        (fold((4, 2, 2), 0, 2, 2), TILING, True),
-        (fold((5,), -1, 2, 2), TILING, True),
+        (grad_call((4, 2, 2), 0, 2, 2), TILING, True),
+        (grad_call((5,), -1, 2, 2), TILING, True),
         ((GRAD, [5], 1, 2, 2), TILING, False),
     ],
 )

@@ -147,8 +147,8 @@ def test_dynamic_gradient_through_searches(backend, graph_mode):
         centres = ms_ops.gather_point(xyz, picked, backend=backend)
         members, _ = ms_ops.query_ball_point(1.0, 3, xyz, centres, backend=backend)
         distances, corners = ms_ops.three_nn(xyz, centres, backend=backend)
-        spread = ms_ops.three_interpolate(centres, corners, distances, backend=backend)
-        return ms_ops.group_point(spread, members, backend=backend)
+        carried = ms_ops.three_interpolate(centres, corners, distances, backend=backend)
+        return ms_ops.group_point(carried, members, backend=backend)
 
     cell = fixed_arity(Gradients(Call(layer)), 1)
     cell.set_inputs(Tensor(shape=[None, None, 3], dtype=ms.float32))

@@ -8,7 +8,7 @@ from mindspore import Tensor, nn, ops
 import ms_ops
 
 from . import reference
-from .cases import FoldLike
+from .cases import UnfoldGradLike
 from .helpers import Call, Gradients, assert_same, finish
 
 every_backend = pytest.mark.parametrize("backend", ["native", "primitives", "akg"])
@@ -158,7 +158,7 @@ def test_dynamic_length_below_size_raises(backend, graph_mode):
 @pytest.mark.parametrize(("size", "step"), [(5, 2), (20, 8)])
 @pytest.mark.parametrize(("beyond", "windows"), [(-1, 0), (-1, 1), (0, 2), (30, 1)])
 def test_dynamic_windows_that_do_not_fit_raise(backend, graph_mode, size, step, beyond, windows):
-    cell = FoldLike(1, size, step, backend=backend)
+    cell = UnfoldGradLike(1, size, step, backend=backend)
     cell.set_inputs(
         Tensor(shape=[2, None, size], dtype=ms.float32), Tensor(shape=[2, None], dtype=ms.float32)
     )

@@ -153,7 +153,7 @@ Shape infer_spread(const Shapes& call) {
   return call.limited(call.shape(kTable));
 }
 
-void spread(const Call& call) {
+void interpolate_grad(const Call& call) {
   const Tensor list = call.tensor(3), result = call.result(4, infer_spread(call), list.type_name);
   RowJob job = describe(call, list, result, kCorners);
   job.list = list.data;
@@ -190,7 +190,7 @@ MS_OPS_KERNEL(MsOpsScatterPoint, "scatter_point", 4, ms_ops::scatter, ms_ops::in
 MS_OPS_KERNEL(MsOpsThreeInterpolate, "three_interpolate", 4, ms_ops::interpolate,
               ms_ops::infer_interpolate, in.at(0))
 // (points for their shape, idx, weight, rows) -> points
-MS_OPS_KERNEL(MsOpsThreeInterpolateGrad, "three_interpolate_grad", 5, ms_ops::spread,
+MS_OPS_KERNEL(MsOpsThreeInterpolateGrad, "three_interpolate_grad", 5, ms_ops::interpolate_grad,
               ms_ops::infer_spread, in.at(3))
 // (points, idx, rows) -> the gradient of the weights
 MS_OPS_KERNEL(MsOpsThreeDot, "three_dot", 4, ms_ops::dot, ms_ops::infer_dot,

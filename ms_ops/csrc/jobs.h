@@ -14,8 +14,8 @@ enum class DType { kFloat16, kBFloat16, kFloat32, kFloat64, kInt32, kInt64, kInt
 
 // The most bytes that a tile may hand to the output writer at once.
 constexpr int64_t kTileBytes = 16384;
-// The most accumulators in a tile of a fold.
-constexpr int64_t kFoldTile = 8192;
+// The most accumulators in a tile of unfold_grad.
+constexpr int64_t kTileSums = 8192;
 
 // The signal is (outer, length, inner); its windows are (outer, windows, inner, size).
 struct WindowJob {
@@ -156,7 +156,7 @@ struct Loops {
   const char* name;
   int vector_bytes;
   void (*unfold)(const WindowJob&, int64_t first_tile, int64_t end_tile);
-  void (*fold)(const WindowJob&, int64_t first_tile, int64_t end_tile);
+  void (*unfold_grad)(const WindowJob&, int64_t first_tile, int64_t end_tile);
   void (*mask)(const MaskJob&, int64_t begin, int64_t end);
   void (*gather)(const RowJob&, int64_t first_row, int64_t end_row);
   void (*interpolate)(const RowJob&, int64_t first_row, int64_t end_row);

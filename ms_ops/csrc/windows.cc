@@ -104,7 +104,7 @@ void unfold(const Call& call) {
 }
 
 // With dynamic shapes, the third operand is an empty tensor of shape (0, *input_sizes).
-Shape infer_fold(const Shapes& call) {
+Shape infer_unfold_grad(const Shapes& call) {
   Shape signal = call.shape(2);
   call.require(!signal.empty(), "the 'input_sizes' are missing");
   signal.erase(signal.begin());
@@ -112,7 +112,7 @@ Shape infer_fold(const Shapes& call) {
   return call.limited(signal);
 }
 
-void fold(const Call& call) {
+void unfold_grad(const Call& call) {
   const Tensor grad = call.tensor(0);
   call.require(grad.is_float(), "the 'grad_out' must be of a float dtype, but got ",
                grad.type_name);
@@ -125,14 +125,15 @@ void fold(const Call& call) {
   job.tile_columns = std::min<int64_t>(job.inner, 512);
   job.narrow = job.inner < 8;
   if (job.narrow) {
-    job.tile_rows = job.inner == 1 ? kFoldTile : kFoldTile / 8;
+    job.tile_rows = job.inner == 1 ? kTileSums : kTileSums / 8;
     // A few long rows must still give each thread some tiles.
-    if (job.outer * job.length < 16 * kFoldTile) job.tile_rows = 512;
+    if (job.outer * job.length < 16 * kTileSums) job.tile_rows = 512;
   } else {
-    job.tile_rows = std::max<int64_t>(16, kFoldTile / 2 / job.tile_columns);
+    job.tile_rows = std::max<int64_t>(16, kTileSums / 2 / job.tile_columns);
     if (job.step <= job.tile_rows) job.tile_rows -= job.tile_rows % job.step;
   }
-  run_tiles(job, job.outer, job.length, job.inner, grad.bytes() + result.bytes(), loops().fold);
+  run_tiles(job, job.outer, job.length, job.inner, grad.bytes() + result.bytes(),
+            loops().unfold_grad);
 }
 
 }  // namespace
@@ -141,4 +142,5 @@ void fold(const Call& call) {
 // (x, packed dim size step) -> windows
 MS_OPS_KERNEL(MsOpsUnfold, "unfold", 3, ms_ops::unfold, ms_ops::infer_unfold, in.at(0))
 // (grad_out, packed dim size step, input sizes) -> signal
-MS_OPS_KERNEL(MsOpsUnfoldGrad, "unfold_grad", 4, ms_ops::fold, ms_ops::infer_fold, in.at(0))
+MS_OPS_KERNEL(MsOpsUnfoldGrad, "unfold_grad", 4, ms_ops::unfold_grad, ms_ops::infer_unfold_grad,
+              in.at(0))

@@ -8,7 +8,9 @@ namespace {
 
 template <class T> constexpr T kInfinity = __builtin_inff();
 
-template <class T> struct Distances { alignas(64) T of[kBranch]; };
+template <class T> struct Distances {
+  alignas(64) T of[kBranch];
+};
 
 // One bit for each of 16 lanes, from test(first lane of a vector).
 template <class T, class Test> MS_OPS_INLINE unsigned lanes_where(Test test) {

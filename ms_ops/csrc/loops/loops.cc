@@ -3,7 +3,6 @@
 // Everything here has internal linkage, and uses standard templates only over its own types.
 // Otherwise the linker could keep an AVX-512 copy of a function and call it on any CPU.
 #include "brute_force.h"
-#include "fold.h"
 #include "mask.h"
 #include "neighbours.h"
 #include "packets.h"
@@ -11,6 +10,7 @@
 #include "sampling.h"
 #include "stft.h"
 #include "unfold.h"
+#include "unfold_grad.h"
 
 #define MS_OPS_QUOTE(name) #name
 #define MS_OPS_NAME(name) MS_OPS_QUOTE(name)
@@ -33,7 +33,7 @@ extern const Loops kLoops;
 const Loops kLoops = {MS_OPS_NAME(MS_OPS_ISA),
                       kVectorBytes,
                       unfold_tiles,
-                      fold_tiles,
+                      unfold_grad_tiles,
                       mask_range,
                       gather_rows,
                       interpolate_rows,

@@ -32,10 +32,10 @@ def unfold_grad(window: Window, dtype: Any, target: Target) -> AkgKernel | str:
         return AkgKernel(akg_kernels.unfold((), 1, (), 1, 1), Spec((1,), wide))
     if not inner:
         return AkgKernel(
-            akg_kernels.fold(outer, length, size, step, dtype_name(wide)), Spec(shape, wide)
+            akg_kernels.unfold_grad(outer, length, size, step, dtype_name(wide)), Spec(shape, wide)
         )
     blocks = -(-length // step)
-    source = akg_kernels.fold_blocks(outer, length, inner, size, step, dtype_name(wide))
+    source = akg_kernels.unfold_grad_blocks(outer, length, inner, size, step, dtype_name(wide))
     writes, padded = Spec((*outer, blocks, step, *inner), wide), (*outer, blocks * step, *inner)
     narrow, origin, cut = prims.converter(wide, dtype), (0,) * len(shape), ops.Slice()
 

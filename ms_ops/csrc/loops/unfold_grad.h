@@ -2,7 +2,7 @@
 // windows in ascending order and writes it once, so all paths give the same bits.
 #pragma once
 
-#include "fold_rows.h"
+#include "window_rows.h"
 
 namespace ms_ops {
 namespace {
@@ -46,10 +46,10 @@ MS_OPS_INLINE void add_transposed(Sum<T>* sums, int64_t pitch, const T* from, in
   for (; i < count; i += kQuad) add_columns(i, Number<kQuad>{}, count - i);
 }
 
-template <class T> void fold_transposed(const WindowJob job, int64_t first, int64_t end) {
+template <class T> void add_wide_windows(const WindowJob job, int64_t first, int64_t end) {
   const T* items = static_cast<const T*>(job.source);
   const int64_t pitch = job.inner * job.size, total = job.outer * job.windows * pitch;
-  alignas(kLineBytes) Sum<T> sums[kFoldTile + kQuad];
+  alignas(kLineBytes) Sum<T> sums[kTileSums + kQuad];
   Writer writer(job.stream);
   TileWalk tile(job, first, job.length, job.inner);
   for (; first < end; ++first, tile.next()) {
@@ -87,10 +87,10 @@ template <class T> void fold_transposed(const WindowJob job, int64_t first, int6
   }
 }
 
-void fold_tiles(const WindowJob& job, int64_t first, int64_t end) {
+void unfold_grad_tiles(const WindowJob& job, int64_t first, int64_t end) {
   with_float(job.dtype, [&](auto item) {
     using T = decltype(item);
-    job.narrow ? fold_rows<T>(job, first, end) : fold_transposed<T>(job, first, end);
+    job.narrow ? add_rows<T>(job, first, end) : add_wide_windows<T>(job, first, end);
   });
 }
 

@@ -1,7 +1,7 @@
-// Folds one row of short windows.
+// Adds up one row of short windows.
 #pragma once
 
-#include "fold_long.h"
+#include "long_windows.h"
 
 namespace ms_ops {
 namespace {
@@ -43,13 +43,13 @@ template <int kStep> struct Pattern {
 // Each vector of the result is summed in a register. It takes a fixed number of windows, which
 // keeps the branches predictable, and zeroes the lanes outside each by a mask. A sum that starts
 // at +0 is never -0, so adding +0 leaves its bits alone.
-template <class T> class ShortFold {
+template <class T> class ShortWindows {
  public:
   static bool suits(const WindowJob& job) {
     return job.step <= kLongest && job.size <= lesser<int64_t>(kLongest, 16 * job.step + 2 * kStep);
   }
 
-  explicit ShortFold(const WindowJob& job) : job_(job), pattern_(job), start_(pattern_.at(0)) {
+  explicit ShortWindows(const WindowJob& job) : job_(job), pattern_(job), start_(pattern_.at(0)) {
     consumed_ = (kStep * sizeof(T) * job.size + job.step - 1) / job.step;
     const int64_t block = kTwins * pattern_.period;
     piece_ = block * sizeof(T) > kTileBytes ? kPiece : greater(block, kPiece / block * block);
@@ -66,7 +66,7 @@ template <class T> class ShortFold {
         lesser(job_.windows, WindowRange(job_, 0, begin + count).last + pattern_.reach);
     if (!row.has_margin(row.base + first * row.pitch - job_.step,
                         row.base + (last - 1) * row.pitch + job_.size)) {
-      return fold_long(job_, row, begin, count, room);
+      return add_long_windows(job_, row, begin, count, room);
     }
     if (pattern_.reach == 1) return run<1>(row, cursor, count, room);
     if (pattern_.reach == 2) return run<2>(row, cursor, count, room);

@@ -1,4 +1,4 @@
-// Folds one row of windows of any length.
+// Adds up one row of windows of any length.
 #pragma once
 
 #include "floats.h"
@@ -41,11 +41,12 @@ template <class T> struct Place {
 
 // Each window is read straight through, and added to a tile of sums.
 template <class T, class Room>
-void fold_long(const WindowJob& job, const Row<T> row, int64_t begin, int64_t count, Room room) {
+void add_long_windows(const WindowJob& job, const Row<T> row, int64_t begin, int64_t count,
+                      Room room) {
   using R = Row<T>;
   constexpr int kStep = R::kStep;
   const int64_t size = job.size, step = job.step;
-  alignas(kLineBytes) Sum<T> sums[kFoldTile];
+  alignas(kLineBytes) Sum<T> sums[kTileSums];
   int64_t cleared = 0, written = 0;
   const auto clear_to = [&](int64_t end) {
     for (; cleared < end; cleared += kStep) store(sums + cleared, typename R::Lanes{});

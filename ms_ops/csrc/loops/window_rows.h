@@ -1,7 +1,7 @@
-// The fold along the last axis, or along one with few positions inside it.
+// unfold_grad along the last axis, or along one with few positions inside it.
 #pragma once
 
-#include "fold_short.h"
+#include "short_windows.h"
 #include "transpose.h"
 #include "writer.h"
 
@@ -9,8 +9,8 @@ namespace ms_ops {
 namespace {
 
 // Each inner position is a row of its own, and the rows are interleaved afterwards.
-template <class T, class FoldRow>
-void fold_rows_with(const FoldRow& fold_row, const WindowJob job, int64_t first, int64_t end) {
+template <class T, class AddRow>
+void add_rows_with(const AddRow& add_row, const WindowJob job, int64_t first, int64_t end) {
   const int64_t pitch = job.inner * job.size;
   const int64_t share = lesser(job.tile_rows, job.length) * job.size / job.step;
   Row<T> row{static_cast<const T*>(job.source), job.outer * job.windows * pitch, 0, pitch, 0};
@@ -21,16 +21,16 @@ void fold_rows_with(const FoldRow& fold_row, const WindowJob job, int64_t first,
     T* result = static_cast<T*>(job.result) + (tile.slab * job.length + tile.row) * job.inner;
     row.base = tile.slab * job.windows * pitch;
     if (job.inner == 1) {
-      fold_row(row, tile.row, count,
-               [&](int64_t at, int64_t items) { return writer.claim(result + at, items); });
+      add_row(row, tile.row, count,
+              [&](int64_t at, int64_t items) { return writer.claim(result + at, items); });
       continue;
     }
     // A line between planes keeps them in different sets of the cache.
     const int64_t plane = job.tile_rows + kLineBytes / sizeof(T);
-    alignas(kLineBytes) T planes[kFoldTile];
+    alignas(kLineBytes) T planes[kTileSums];
     for (int64_t i = 0; i < job.inner; ++i, row.base += job.size) {
       row.lead = (job.inner + i) * share;
-      fold_row(row, tile.row, count, Place<T>{planes + i * plane});
+      add_row(row, tile.row, count, Place<T>{planes + i * plane});
     }
     constexpr int64_t kColumns = 96;
     for (int64_t at = 0; at < count; at += kColumns) {
@@ -42,10 +42,10 @@ void fold_rows_with(const FoldRow& fold_row, const WindowJob job, int64_t first,
   }
 }
 
-template <class T> void fold_rows(const WindowJob& job, int64_t first, int64_t end) {
-  if (ShortFold<T>::suits(job)) return fold_rows_with<T>(ShortFold<T>(job), job, first, end);
-  const auto long_fold = [&](auto... arguments) { fold_long(job, arguments...); };
-  fold_rows_with<T>(long_fold, job, first, end);
+template <class T> void add_rows(const WindowJob& job, int64_t first, int64_t end) {
+  if (ShortWindows<T>::suits(job)) return add_rows_with<T>(ShortWindows<T>(job), job, first, end);
+  const auto add_long = [&](auto... arguments) { add_long_windows(job, arguments...); };
+  add_rows_with<T>(add_long, job, first, end);
 }
 
 }  // namespace
