@@ -50,7 +50,7 @@ endfunction()
 
 add_instruction_set(baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  add_instruction_set(avx2 -mavx2 -mf16c -mfma)
+  add_instruction_set(avx2 -mavx2 -mf16c)
   add_instruction_set(avx512 -mavx512f -mavx512bw -mavx512vl -mavx512dq -mf16c)
 endif()
 

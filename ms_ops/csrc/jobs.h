@@ -149,6 +149,9 @@ template <class T> struct SearchLoops {
                             Neighbour<T>* scratch);
   void (*ball_in_panels)(const SearchJob<T>&, Panels<T>, int64_t begin, int64_t end, std::int32_t*);
   void (*sample_panels)(const SampleJob<T>&, Panels<T>, Farthest<T>* scratch);
+  // The queries are the `count` points themselves. Each needs its scratch, and one of `bounds`.
+  void (*nearest_among_themselves)(const SearchJob<T>&, Panels<T>, int64_t count,
+                                   Neighbour<T>* scratch, T* bounds);
 };
 
 // One instruction set's loops. None allocates or throws.

@@ -1,7 +1,10 @@
 #include "machine.h"
 
+#include <algorithm>
+#include <array>
 #include <atomic>
 #include <cstring>
+#include <fstream>
 
 #include "abi.h"
 #include "cpu_quota.h"
@@ -27,8 +30,7 @@ std::vector<const Loops*> runnable() {
 #if defined(__x86_64__)
   __builtin_cpu_init();
   // Every CPU with AVX2 has F16C, which older compilers cannot ask about.
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
-    found.push_back(&avx2::kLoops);
+  if (__builtin_cpu_supports("avx2")) found.push_back(&avx2::kLoops);
   if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") &&
       __builtin_cpu_supports("avx512dq")) {
     found.push_back(&avx512::kLoops);
@@ -40,22 +42,43 @@ std::vector<const Loops*> runnable() {
 // Equals ABI_VERSION in backends/library.py.
 constexpr int kAbiVersion = 3;
 
+// By level. Where Linux does not say, they are those of a small core.
+std::array<int64_t, 4> read_caches() {
+  std::array<int64_t, 4> bytes{0, 32 << 10, 512 << 10, 16 << 20};
+  for (int index = 0;; ++index) {
+    const std::string folder = "/sys/devices/system/cpu/cpu0/cache/index" + std::to_string(index);
+    std::string type;
+    int64_t level = 0, kibibytes = 0;
+    if (!(std::ifstream(folder + "/type") >> type)) return bytes;
+    std::ifstream(folder + "/level") >> level;
+    std::ifstream(folder + "/size") >> kibibytes;
+    if (type != "Instruction" && level >= 1 && level <= 3 && kibibytes > 0)
+      bytes[level] = kibibytes << 10;
+  }
+}
+
+const std::array<int64_t, 4> caches = read_caches();
+
 std::atomic<const Loops*> chosen{runnable().back()};
 
 }  // namespace
 
 const Loops& loops() { return *chosen.load(); }
 
-const Loops& low_latency_loops() {
+const Loops& loops_up_to_avx2() {
 #if defined(__x86_64__)
   if (&loops() == &avx512::kLoops) return avx2::kLoops;
 #endif
   return loops();
 }
 
+int64_t cache_bytes(int level) { return caches[level]; }
+
 bool should_stream(int64_t read_bytes, int64_t written_bytes) {
-  constexpr int64_t kSharedCache = 20 << 20, kPrivateCaches = 2 << 20;
-  return written_bytes > kPrivateCaches && read_bytes + written_bytes > kSharedCache;
+  // A larger shared cache serves many other cores too, and other data keeps a part of any.
+  constexpr int64_t kMostOwnShare = 32 << 20;
+  const int64_t usable = std::min(cache_bytes(3), kMostOwnShare) / 8 * 5;
+  return written_bytes > 2 * cache_bytes(2) && read_bytes + written_bytes > usable;
 }
 
 }  // namespace ms_ops

@@ -1,4 +1,6 @@
 // Entry points of the point searches: checks, and the choice between brute force and a tree.
+#include <cstring>
+
 #include "cloud_index.h"
 #include "cloud_layouts.h"
 #include "machine.h"
@@ -149,7 +151,15 @@ void search(const Call& call, const Tensor& indices, bool keeps_order, const Pre
   const Points<T> queries(coordinates(call, "queries", kQueries));
   const int64_t count = indices.shape[1], slots = indices.shape[2];
   if (indices.size == 0) return;
-  clouds.each(clouds.batch >= 4 * thread_count(), count, [&](int64_t cloud) {
+  // One thread searches a whole cloud among itself, with half the arithmetic. That pays once the
+  // distances cost more than the lists do.
+  constexpr int64_t kCostlyAxes = 24;
+  const bool mutual = !keeps_order && queries.axes >= kCostlyAxes &&
+                      clouds.batch >= thread_count() && count == clouds.xyz.shape[1] &&
+                      clouds.lengths.empty() &&
+                      (queries.of(0) == clouds.xyz.data ||
+                       std::memcmp(queries.of(0), clouds.xyz.data, clouds.xyz.bytes()) == 0);
+  clouds.each(mutual || clouds.batch >= 4 * thread_count(), count, [&](int64_t cloud) {
     const int64_t length = clouds.length(cloud);
     SearchJob<T> job{};
     job.queries = queries.of(cloud);
@@ -158,8 +168,12 @@ void search(const Call& call, const Tensor& indices, bool keeps_order, const Pre
     job.scratch_items = prepare(job, cloud * count, length);
     if (queries.axes == 3)
       return search_three_axes(job, clouds.points.of(cloud), length, count, keeps_order, loop);
-    search_panels(job, PanelLayout<T>(clouds.points.of(cloud), length, queries.axes).panels(),
-                  count, panel_loop);
+    const PanelLayout<T> layout(clouds.points.of(cloud), length, queries.axes);
+    if (!mutual) return search_panels(job, layout.panels(), count, panel_loop);
+    search_loops(loops(), T{})
+        .nearest_among_themselves(job, layout.panels(), count,
+                                  allocate<Neighbour<T>>(count * job.scratch_items).get(),
+                                  allocate<T>(count).get());
   });
 }
 
@@ -178,7 +192,7 @@ struct Nearest {
       return axes > 3 ? (ceil_div(kept, kBranch) + 1) * kBranch : kept;
     };
     search<T>(call, call.result(5, shape, "int32"), false, prepare,
-              search_loops(low_latency_loops(), T{}).nearest,
+              search_loops(loops_up_to_avx2(), T{}).nearest,
               search_loops(loops(), T{}).nearest_in_panels);
   }
 };
@@ -245,7 +259,7 @@ struct Sample {
       int64_t blocks = job.cloud.ordered_count + job.cloud.leaf_count;
       for (int level = 0; level < job.cloud.depth; ++level) blocks += job.cloud.level_counts[level];
       const auto scratch = allocate<Farthest<T>>(blocks);
-      search_loops(tree ? low_latency_loops() : loops(), T{}).sample(job, scratch.get());
+      search_loops(tree ? loops_up_to_avx2() : loops(), T{}).sample(job, scratch.get());
     });
   }
 };

@@ -9,6 +9,24 @@
 namespace ms_ops {
 namespace {
 
+// Tuning. The sizes of tiles affect speed, and never a result.
+constexpr int64_t kLineBytes = 64;
+// A tile of whole windows, with the lines that precede it, stays within one page of the writer.
+constexpr int64_t kRunBytes = 2048;
+// A window up to this size is transposed whole, in that same page.
+constexpr int64_t kWholeWindowBytes = 3072;
+// A part of a larger window is a quarter of the writer, so that reads and writes take turns often.
+constexpr int64_t kPartBytes = kTileBytes / 4;
+// With fewer inner positions, a 4 x 4 transpose would be mostly padding.
+constexpr int64_t kWideInner = 8;
+// A wide tile reads runs of this many windows' rows, which is long enough to stream.
+constexpr int64_t kWideColumns = 512;
+// Windows across a tile's border are read twice, so it has at least this many rows.
+constexpr int64_t kWideRows = 16;
+// A signal of fewer than this many full tiles gets short ones, so that each thread has some.
+constexpr int64_t kEnoughTiles = 16, kShortTile = 512;
+static_assert(kWideRows * kWideColumns <= kTileSums && kWholeWindowBytes <= kTileBytes);
+
 struct Window {
   size_t dim;
   int64_t size, step;
@@ -87,17 +105,19 @@ void unfold(const Call& call) {
   if (result.size == 0) return;
   WindowJob job = describe(x, result, x.shape, window_of(call));
   // A tile's columns lie along a window; its rows are windows, or inner positions if many.
-  job.narrow = job.inner == 1 || job.inner * job.size * job.item_bytes <= 3072;
+  job.narrow = job.inner == 1 || job.inner * job.size * job.item_bytes <= kWholeWindowBytes;
   if (job.narrow) {
-    const int64_t items = 2048 / job.item_bytes;
+    const int64_t items = kRunBytes / job.item_bytes;
     job.tile_columns = job.inner == 1 ? std::min(job.size, items) : job.size;
     job.tile_rows = std::max<int64_t>(1, items / job.inner / job.tile_columns);
     run_tiles(job, job.outer, job.windows, job.size, 2 * result.bytes(), loops().unfold);
   } else {
-    const int64_t items = kTileBytes / job.item_bytes, line = 64 / job.item_bytes;
+    const int64_t items = kTileBytes / job.item_bytes, line = kLineBytes / job.item_bytes;
     job.tile_columns = std::min(job.size, items / std::min(job.inner, line));
     job.tile_rows =
-        job.inner <= line ? job.inner : std::max(line, items / 4 / job.tile_columns / line * line);
+        job.inner <= line
+            ? job.inner
+            : std::max(line, kPartBytes / job.item_bytes / job.tile_columns / line * line);
     run_tiles(job, job.outer * job.windows, job.inner, job.size, 2 * result.bytes(),
               loops().unfold);
   }
@@ -122,18 +142,18 @@ void unfold_grad(const Call& call) {
   if (result.size == 0) return;
   WindowJob job = describe(grad, result, signal, window_of(call));
   // A tile's rows lie along the signal; its columns are inner positions.
-  job.tile_columns = std::min<int64_t>(job.inner, 512);
-  job.narrow = job.inner < 8;
+  job.tile_columns = std::min<int64_t>(job.inner, kWideColumns);
+  job.narrow = job.inner < kWideInner;
   if (job.narrow) {
-    job.tile_rows = job.inner == 1 ? kTileSums : kTileSums / 8;
-    // A few long rows must still give each thread some tiles.
-    if (job.outer * job.length < 16 * kTileSums) job.tile_rows = 512;
+    job.tile_rows = job.inner == 1 ? kTileSums : kTileSums / kWideInner;
+    if (job.outer * job.length < kEnoughTiles * kTileSums) job.tile_rows = kShortTile;
   } else {
-    job.tile_rows = std::max<int64_t>(16, kTileSums / 2 / job.tile_columns);
+    job.tile_rows = std::max<int64_t>(kWideRows, kTileSums / 2 / job.tile_columns);
     if (job.step <= job.tile_rows) job.tile_rows -= job.tile_rows % job.step;
   }
-  run_tiles(job, job.outer, job.length, job.inner, grad.bytes() + result.bytes(),
-            loops().unfold_grad);
+  // At a step of 1, each lane of a vector brings in one more window, so a wider one gains nothing.
+  const Loops& set = job.narrow && job.step == 1 ? loops_up_to_avx2() : loops();
+  run_tiles(job, job.outer, job.length, job.inner, grad.bytes() + result.bytes(), set.unfold_grad);
 }
 
 }  // namespace

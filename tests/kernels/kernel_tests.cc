@@ -59,6 +59,19 @@ void verify_packets() {
   }
 }
 
+// With many axes, and each point as a query, a distance is computed once for both of its points.
+void verify_mutual_searches() {
+  std::mt19937_64 generator(0);
+  Draw draw([&](int64_t bound) { return int64_t(generator() % bound); }, 1);
+  for (int64_t style = 0; style < 7; ++style) {
+    Trial trial = search_trial(draw, 1, style, 2, 60 + 23 * style, 60 + 23 * style, 25);
+    trial.operands[1] = Array("int8", {0, 0});
+    trial.operands[3] = trial.operands[0];
+    const auto answers = trial.answers(trial.operands);
+    for (const char* set : kInstructionSets) verify(trial, answers, set, 2);
+  }
+}
+
 // Large enough for a tree of four levels, and for queries to be taken in spatial order.
 void verify_large_clouds() {
   std::mt19937_64 generator(0);
@@ -96,6 +109,7 @@ int main(int count, char** arguments) {
   expect(refused > trials, "hostile calls were not refused");
   verify_window_geometries();
   verify_packets();
+  verify_mutual_searches();
   verify_large_clouds();
   verify_streaming();
   std::printf("kernels: %d passed, 0 failed\n", trials);

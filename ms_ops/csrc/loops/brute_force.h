@@ -13,33 +13,18 @@ template <class T> MS_OPS_INLINE bool all_finite(const T* at, int64_t axes) {
   return finite;
 }
 
-// a - b, to the bit. Two of a distance's three steps would queue for the adders, so some of them go
-// to the multipliers.
-template <class V> MS_OPS_INLINE V difference(V a, V b, [[maybe_unused]] V ones) {
-#if defined(__AVX512F__)
-  if constexpr (kWidth<V> == 16) return _mm512_fmsub_ps(a, ones, b);
-#elif defined(__FMA__)
-  if constexpr (kWidth<V> == 8) return _mm256_fmsub_ps(a, ones, b);
-#endif
-  return a - b;
-}
-
 // Squared distances from each query to the points of a panel, as two leaves' worth.
 template <int kQueries, class T>
 MS_OPS_INLINE void measure_panel(Distances<T> (&out)[kQueries][2], const T* panel,
                                  const T* const (&queries)[kQueries], int64_t axes) {
   constexpr int kStep = kLanes<T>;
-  Vec<T> ones = splat(T(1));
-  // Hides the value, or the compiler would turn the product in `difference` back into nothing.
-  asm("" : "+m"(ones));
   for (int first = 0; first < kPanel; first += 2 * kStep) {
     Vec<T> sums[kQueries][2] = {};
     for (int64_t axis = 0; axis < axes; ++axis) {
       const T* row = panel + axis * kPanel + first;
       const Vec<T> points[2] = {load_lanes(row), load_lanes(row + kStep)};
       unrolled<2 * kQueries>([&](auto n) MS_OPS_INLINED {
-        const Vec<T> query = splat(queries[n / 2][axis]);
-        const Vec<T> gap = n % 2 ? points[1] - query : difference(points[0], query, ones);
+        const Vec<T> gap = points[n % 2] - queries[n / 2][axis];
         sums[n / 2][n % 2] += gap * gap;
       });
     }
@@ -83,7 +68,8 @@ MS_OPS_INLINE void for_each_block(const T* queries, const Panels<T> cloud, int64
 template <class T, class Test>
 MS_OPS_INLINE unsigned panel_lanes(const Distances<T> (&distances)[2], Test test) {
   const auto half = [&](int n) {
-    return lanes_where<T>([&](int lane) { return test(load_lanes(distances[n].of + lane)); });
+    return lanes_where<T>(
+        [&](int lane) { return test(load_lanes(distances[n].of + lane), n * kBranch + lane); });
   };
   return half(0) | half(1) << kBranch;
 }
@@ -117,29 +103,94 @@ template <class T> struct SortedList {
   Id<T>* ids;
 };
 
+// The lists of the queries from `first`, each in job.scratch_items of memory.
+template <class T> class Lists {
+ public:
+  Lists(const SearchJob<T>& job, int64_t first, int64_t end, Neighbour<T>* memory)
+      : job_(job),
+        first_(first),
+        end_(end),
+        room_(job.scratch_items),
+        slots_(lesser(job.slots, room_ - kBranch)),
+        memory_(memory) {
+    for (int64_t query = first; query < end; ++query) of(query).clear(slots_);
+  }
+
+  // No point that is farther than this can enter the query's list.
+  MS_OPS_INLINE T bound(int64_t query) const {
+    const T last = of(query).distances[slots_ - 1];
+    return last == last ? last : kInfinity<T>;
+  }
+
+  MS_OPS_INLINE void enter(int64_t query, T distance, int64_t point) const {
+    of(query).enter(distance, point, slots_);
+  }
+
+  MS_OPS_INLINE void consider(int64_t query, const Distances<T> (&distances)[2],
+                              int64_t first_point) const {
+    const T worst = bound(query);
+    for (unsigned open = panel_lanes(distances, [&](auto d, int) { return d <= worst; }); open;) {
+      const int lane = pop_lane(open);
+      enter(query, distances[lane / kBranch].of[lane % kBranch], first_point + lane);
+    }
+  }
+
+  void write() const {
+    for (int64_t query = first_; query < end_; ++query) {
+      const SortedList<T> best = of(query);
+      for (int64_t slot = 0, to = query * job_.slots; slot < job_.slots; ++slot, ++to) {
+        const bool found = slot < slots_ && best.distances[slot] >= 0;
+        job_.distances[to] = found ? best.distances[slot] : kInfinity<T>;
+        job_.indices[to] = found ? best.ids[slot] : 0;
+      }
+    }
+  }
+
+ private:
+  MS_OPS_INLINE SortedList<T> of(int64_t query) const {
+    return {memory_ + (query - first_) * room_, room_};
+  }
+
+  const SearchJob<T>& job_;
+  const int64_t first_, end_, room_, slots_;
+  Neighbour<T>* const memory_;
+};
+
 template <class T>
 void find_nearest_in_panels(const SearchJob<T>& job, Panels<T> cloud, int64_t begin, int64_t end,
                             Neighbour<T>* scratch) {
-  const int64_t room = job.scratch_items, slots = lesser(job.slots, room - kBranch);
-  const auto list_of = [&](int64_t n) { return SortedList<T>(scratch + n * room, room); };
-  for (int64_t n = 0; n < end - begin; ++n) list_of(n).clear(slots);
-  const auto visit = [&](int n, const Distances<T>(&distances)[2], int64_t first) MS_OPS_INLINED {
-    const SortedList<T> best = list_of(n);
-    const T last = best.distances[slots - 1], worst = last == last ? last : kInfinity<T>;
-    for (unsigned open = panel_lanes(distances, [&](auto d) { return d <= worst; }); open;) {
-      const int lane = pop_lane(open);
-      best.enter(distances[lane / kBranch].of[lane % kBranch], first + lane, slots);
-    }
-  };
-  for_each_block(job.queries, cloud, begin, end, [](int) { return true; }, visit);
-  for (int64_t n = 0; n < end - begin; ++n) {
-    const SortedList<T> best = list_of(n);
-    for (int64_t slot = 0, to = (begin + n) * job.slots; slot < job.slots; ++slot, ++to) {
-      const bool found = slot < slots && best.distances[slot] >= 0;
-      job.distances[to] = found ? best.distances[slot] : kInfinity<T>;
-      job.indices[to] = found ? best.ids[slot] : 0;
-    }
+  const Lists<T> lists(job, begin, end, scratch);
+  for_each_block(
+      job.queries, cloud, begin, end, [](int) { return true; },
+      [&](int n, const Distances<T>(&distances)[2], int64_t first)
+          MS_OPS_INLINED { lists.consider(begin + n, distances, first); });
+  lists.write();
+}
+
+// Each point is a query. A distance is the same both ways, so each is computed once: a tile meets
+// only the points up to its own end, and is offered to the earlier ones in turn.
+template <class T>
+void find_nearest_among_themselves(const SearchJob<T>& job, Panels<T> cloud, int64_t count,
+                                   Neighbour<T>* scratch, T* bounds) {
+  static_assert(kQueryTile % kPanel == 0);
+  const Lists<T> lists(job, 0, count, scratch);
+  for (int64_t begin = 0; begin < count; begin += kQueryTile) {
+    const int64_t end = lesser(count, begin + kQueryTile);
+    const auto visit = [&](int n, const Distances<T>(&distances)[2], int64_t first) MS_OPS_INLINED {
+      lists.consider(begin + n, distances, first);
+      if (first >= begin) return;
+      const auto enters = [&](auto d, int lane) { return d <= load_lanes(bounds + first + lane); };
+      for (unsigned open = panel_lanes(distances, enters); open;) {
+        const int lane = pop_lane(open);
+        lists.enter(first + lane, distances[lane / kBranch].of[lane % kBranch], begin + n);
+      }
+    };
+    // Bounds from the start of a tile are only a little too wide, and `enter` is exact.
+    for (int64_t point = 0; point < begin; ++point) bounds[point] = lists.bound(point);
+    cloud.count = (end + kPanel - 1) / kPanel;
+    for_each_block(job.queries, cloud, begin, end, [](int) { return true; }, visit);
   }
+  lists.write();
 }
 
 template <class T>
@@ -149,7 +200,7 @@ void find_in_ball_in_panels(const SearchJob<T>& job, Panels<T> cloud, int64_t be
   for (int64_t n = 0; n < end - begin; ++n) counts[n] = 0;
   const auto has_room = [&](int n) { return counts[n] < job.slots; };
   const auto visit = [&](int n, const Distances<T>(&distances)[2], int64_t first) MS_OPS_INLINED {
-    unsigned inside = panel_lanes(distances, [&](auto d) { return d < job.limit; });
+    unsigned inside = panel_lanes(distances, [&](auto d, int) { return d < job.limit; });
     while (inside && has_room(n)) hits[n * job.slots + counts[n]++] = first + pop_lane(inside);
   };
   for_each_block(job.queries, cloud, begin, end, has_room, visit);

@@ -17,15 +17,22 @@
 
 namespace ms_ops::MS_OPS_ISA {
 
+// The search for one query at a time runs on loops_up_to_avx2().
+template <class T> static constexpr decltype(SearchLoops<T>::nearest) nearest_if_called() {
+  if constexpr (kVectorBytes <= 32) return find_nearest<T>;
+  return nullptr;
+}
+
 template <class T>
-constexpr SearchLoops<T> kSearches = {find_nearest<T>,
+constexpr SearchLoops<T> kSearches = {nearest_if_called<T>(),
                                       find_in_ball<T>,
                                       sample_farthest<T>,
                                       find_homes<T>,
                                       find_nearest_in_packets<T>,
                                       find_nearest_in_panels<T>,
                                       find_in_ball_in_panels<T>,
-                                      sample_farthest_in_panels<T>};
+                                      sample_farthest_in_panels<T>,
+                                      find_nearest_among_themselves<T>};
 template <class T>
 constexpr StftLoops<T> kStft = {analyse_frames<T>, overlap_add_frames<T>, correlate_frames<T>};
 
