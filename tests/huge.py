@@ -23,7 +23,7 @@ def test_float16_windows(mode):
     assert windows.size > 2**31
     for number in (0, count // 2, count - 1):
         np.testing.assert_array_equal(windows.asnumpy()[number], x[number * 999 :][:1000])
-    folded = ms_ops.UnfoldGrad([COUNT], 0, 1000, 999, backend="native")(windows).asnumpy()
+    summed = ms_ops.UnfoldGrad([COUNT], 0, 1000, 999, backend="native")(windows).asnumpy()
     last = (count - 1) * 999
-    np.testing.assert_array_equal(folded[last:][:1000], x[last:][:1000] * ([2] + [1] * 999))
-    assert not folded[last + 1000 :].any()
+    np.testing.assert_array_equal(summed[last:][:1000], x[last:][:1000] * ([2] + [1] * 999))
+    assert not summed[last + 1000 :].any()

@@ -132,8 +132,8 @@ def test_first_stage_computes_nothing(no_eager_operators):
 
 def both_operators(grad):
     _, executor = aclnn.unfold_grad_get_workspace_size(grad, [5], 0, 2, 2)
-    folded = aclnn.unfold_grad(executor)
-    _, executor = aclnn.relu_grad_v3_get_workspace_size(folded, folded)
+    summed = aclnn.unfold_grad(executor)
+    _, executor = aclnn.relu_grad_v3_get_workspace_size(summed, summed)
     return aclnn.relu_grad_v3(executor)
 
 

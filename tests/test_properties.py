@@ -36,15 +36,18 @@ def test_random_windows_and_masks(backend, seed):
     assert_same(ms_ops.unfold(strided(x, rng), *window, backend=backend), windows)
     grad = sprinkled(rng, windows.shape, dtype)
     with np.errstate(invalid="ignore"):
-        folded = reference.unfold_grad(grad, shape, *window)
-    assert_same(ms_ops.unfold_grad(strided(grad, rng), shape, *window, backend=backend), folded)
+        summed = reference.unfold_grad(grad, shape, *window)
+    assert_same(ms_ops.unfold_grad(strided(grad, rng), shape, *window, backend=backend), summed)
     y = sprinkled(rng, np.where(rng.random(rank) < 0.4, 1, shape), dtype)
     masked = ms_ops.relu_grad_v3(strided(x, rng), strided(y, rng), backend=backend)
     assert_same(masked, reference.relu_grad_v3(x, y))
 
 
-@over(DIFFERENTIABLE)
+@over(
+    [case for case in DIFFERENTIABLE if case.op not in ("istft", "spectrogram", "chamfer_distance")]
+)
 def test_backward_is_the_adjoint(case, backend):
+    """Of the operators that are linear in each input."""
     arrays, cell = case.inputs(np.float64, grown=1), case.cell(backend=backend)
     out = cell(*tensors(arrays)).asnumpy()
     sens = np.random.default_rng(0).standard_normal(out.shape)

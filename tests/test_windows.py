@@ -26,8 +26,8 @@ def floats(values):
 def test_listed_values(backend, mode):
     windows = ms_ops.Unfold(0, 2, 2, backend=backend)(Tensor(counting(7)))
     assert_same(windows, floats([[1, 2], [3, 4], [5, 6]]))
-    folded = ms_ops.UnfoldGrad([7], 0, 2, 2, backend=backend)(windows)
-    assert_same(folded, floats([1, 2, 3, 4, 5, 6, 0]))
+    summed = ms_ops.UnfoldGrad([7], 0, 2, 2, backend=backend)(windows)
+    assert_same(summed, floats([1, 2, 3, 4, 5, 6, 0]))
     assert_same(
         ms_ops.UnfoldGrad([8, 2], 0, 3, 2, backend=backend)(Tensor(counting(3, 2, 3))),
         floats([[1, 4], [2, 5], [10, 16], [8, 11], [22, 28], [14, 17], [15, 18], [0, 0]]),

@@ -5,7 +5,7 @@
 #include <complex>
 #include <vector>
 
-#include "stft_jobs.h"
+#include "machine.h"
 
 namespace ms_ops {
 
@@ -49,8 +49,14 @@ template <class Real> class FftPlan {
   FftPlan(const FftPlan&) = delete;
 
   Fft<Real> fft() const {
-    return {points_,       size_,         stages_.data(), static_cast<int>(stages_.size()),
-            slots_.data(), chirp_.data(), filter_.data()};
+    return {points_,
+            size_,
+            stages_.data(),
+            static_cast<int>(stages_.size()),
+            cache_bytes(1) / 2,
+            slots_.data(),
+            chirp_.data(),
+            filter_.data()};
   }
 
  private:

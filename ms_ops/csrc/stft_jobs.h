@@ -29,6 +29,7 @@ template <class Real> struct Fft {
   int64_t points, size;
   const FftStage<Real>* stages;
   int stage_count;
+  int64_t cached_bytes;       // a part this small stays in the first cache, beside its twiddles
   const std::int32_t* slots;  // where each of `size` inputs goes: its number, digits reversed
   const Complex<Real>*chirp, *filter;  // Bluestein only
 };

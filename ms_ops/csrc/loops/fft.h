@@ -90,18 +90,16 @@ void run_any_stage(Point<Real>* points, int64_t count, const FftStage<Real>& sta
 }
 
 // The first `count` stages, in place. Each part that fits the first cache is finished there.
-template <class Real>
-void run_stages(Point<Real>* points, const FftStage<Real>* stages, int count) {
-  constexpr int64_t kCachedPoints = (16 << 10) / sizeof(Point<Real>);
+template <class Real> void run_stages(Point<Real>* points, const Fft<Real>& fft, int count) {
   if (count == 0) return;
-  const FftStage<Real>& last = stages[count - 1];
+  const FftStage<Real>& last = fft.stages[count - 1];
   const int64_t size = last.span * last.radix;
-  const bool cached = size <= kCachedPoints;
+  const bool cached = size * int64_t{sizeof *points} <= fft.cached_bytes;
   for (int part = 0; !cached && part < last.radix; ++part) {
-    run_stages(points + part * last.span, stages, count - 1);
+    run_stages(points + part * last.span, fft, count - 1);
   }
   for (int stage = cached ? 0 : count - 1; stage < count; ++stage) {
-    run_any_stage(points, size, stages[stage]);
+    run_any_stage(points, size, fft.stages[stage]);
   }
 }
 
@@ -109,18 +107,18 @@ void run_stages(Point<Real>* points, const FftStage<Real>* stages, int count) {
 template <class Real>
 const Point<Real>* transform(const Fft<Real>& fft, Point<Real>* points, Point<Real>* spare) {
   if (fft.size == fft.points) {
-    run_stages(points, fft.stages, fft.stage_count);
+    run_stages(points, fft, fft.stage_count);
     return points;
   }
   for (int64_t k = 0; k < fft.size; ++k) {
     Point<Real>& point = points[fft.slots[k]];
     point = k < fft.points ? point * fft.chirp[k] : Point<Real>{};
   }
-  run_stages(points, fft.stages, fft.stage_count);
+  run_stages(points, fft, fft.stage_count);
   for (int64_t k = 0; k < fft.size; ++k) {
     spare[fft.slots[k]] = (points[k] * fft.filter[k]).swapped();
   }
-  run_stages(spare, fft.stages, fft.stage_count);
+  run_stages(spare, fft, fft.stage_count);
   for (int64_t k = 0; k < fft.points; ++k) spare[k] = spare[k].swapped() * fft.chirp[k];
   return spare;
 }

@@ -31,7 +31,8 @@ template <class T> struct Row {
 };
 
 // Both row loops fill positions [begin, begin + count) of a signal. They hand the sums over in
-// pieces of about kPiece, to room(position in that range, items), which has a vector to spare.
+// pieces of about kPiece, to room(position in that range, items), which has kSlackBytes to spare.
+// Short pieces keep reads and writes in flight together.
 constexpr int64_t kPiece = 256;
 
 template <class T> struct Place {
@@ -46,12 +47,13 @@ void add_long_windows(const WindowJob& job, const Row<T> row, int64_t begin, int
   using R = Row<T>;
   constexpr int kStep = R::kStep;
   const int64_t size = job.size, step = job.step;
+  static_assert(kTileSums % kStep == 0 && kPiece % kStep == 0, "the last vector must fit");
+  assert(count <= kTileSums);
   alignas(kLineBytes) Sum<T> sums[kTileSums];
   int64_t cleared = 0, written = 0;
   const auto clear_to = [&](int64_t end) {
     for (; cleared < end; cleared += kStep) store(sums + cleared, typename R::Lanes{});
   };
-  // Writing sums as soon as they are final keeps reads and writes in flight together.
   const auto write_piece = [&] {
     const int64_t items = lesser(kPiece, count - written);
     clear_to(written + items);
@@ -81,21 +83,19 @@ void add_long_windows(const WindowJob& job, const Row<T> row, int64_t begin, int
             R::add_inside(load_lanes(sums + at), row.items + (origin + at), offsets, high - low));
     };
     int64_t at = low - low % kStep;
-    prefetch(row.items + (origin + at), ahead);
+    prefetch<kToSecondCache>(row.items + (origin + at), ahead);
     add_edge(at);
     const auto add_whole = [&](int64_t at) MS_OPS_INLINED {
       store(sums + at, load_lanes(sums + at) + widen<kStep>(row.items + (origin + at)));
     };
-    // Two prefetches for a line measure faster than one, or than four.
+    // Every half line, or a short window would skip a line at its edges.
     constexpr int kStride = kStep * sizeof(T) < kLineBytes / 2 ? kLineBytes / 2 / sizeof(T) : kStep;
     for (at += kStep; at + kStride <= high; at += kStride) {
-      prefetch(row.items + (origin + at), ahead);
-      if constexpr (kStride * sizeof(T) == kLineBytes) {
-        prefetch(row.items + (origin + at), ahead + kLineBytes / 2);
-      }
+      prefetch<kToSecondCache>(row.items + (origin + at), ahead);
       unrolled<kStride / kStep>([&](auto k) MS_OPS_INLINED { add_whole(at + k * kStep); });
     }
     for (; at + kStep <= high; at += kStep) add_whole(at);
+    prefetch<kToSecondCache>(row.items + (origin + high - 1), ahead);
     if (at < high) add_edge(at);
   }
   while (written < count) write_piece();

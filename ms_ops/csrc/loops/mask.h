@@ -28,8 +28,8 @@ MS_OPS_INLINE void mask_run(const T* x, const T* y, T* to, int64_t count, T larg
     store(to, masked(0));
     at = -reinterpret_cast<std::uintptr_t>(to) % kVectorBytes / sizeof(T);
     for (; at + kStep <= count; at += kStep) {
-      if (kXMoves) prefetch(x + at, kReadAhead);
-      if (kYMoves) prefetch(y + at, kReadAhead);
+      if (kXMoves) prefetch<kToSecondCache>(x + at, kReadAhead);
+      if (kYMoves) prefetch<kToSecondCache>(y + at, kReadAhead);
       stream(to + at, masked(at));
     }
   }

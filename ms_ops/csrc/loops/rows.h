@@ -96,7 +96,7 @@ template <class T> MS_OPS_INLINE Sum<T> dot_product(const T* a, const T* b, int6
 template <class T> void dot_as(const RowJob job, int64_t first, int64_t end) {
   for_list_rows<T>(job, first, end, [&](int64_t row, const T* table) {
     const T* list_row = static_cast<const T*>(job.list) + row * job.channels;
-    prefetch_range(list_row, kReadAhead, job.channels * sizeof(T));
+    prefetch_range<kToSecondCache>(list_row, kReadAhead, job.channels * sizeof(T));
     for (int64_t entry = 3 * row; entry < 3 * row + 3; ++entry) {
       static_cast<Sum<T>*>(job.result)[entry] =
           dot_product(table + index_at(job, entry) * job.channels, list_row, job.channels);

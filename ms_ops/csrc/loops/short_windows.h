@@ -45,6 +45,7 @@ template <int kStep> struct Pattern {
 // at +0 is never -0, so adding +0 leaves its bits alone.
 template <class T> class ShortWindows {
  public:
+  // Past about 16 overlaps, a vector meets so many windows that add_long_windows is faster.
   static bool suits(const WindowJob& job) {
     return job.step <= kLongest && job.size <= lesser<int64_t>(kLongest, 16 * job.step + 2 * kStep);
   }
@@ -76,56 +77,76 @@ template <class T> class ShortWindows {
  private:
   using Lanes = typename Row<T>::Lanes;
   using Mask = Vec<Id<Sum<T>>>;
+  // kLongest bounds the table of masks, in which kOrigin is the offset 0.
   static constexpr int kStep = Row<T>::kStep, kLongest = 128, kOrigin = kLongest + kStep;
   // Vectors that lie a period apart meet their windows alike. Summing a few such twins together
   // shares the masks and the bookkeeping, and hides the wait for each addition.
   static constexpr int kTwins = 4;
 
-  // Inlined, its loops would compete with the caller's for registers.
-  template <int kReach, class Room>
-  __attribute__((noinline)) void run(const Row<T> row, Cursor cursor, int64_t count,
-                                     Room room) const {
-    const Pattern<kStep> pattern = pattern_;
-    const int64_t reach = kReach ? kReach : pattern.reach, period = pattern.period;
-    const int64_t windows = job_.windows, block_windows = kTwins * pattern.period_windows;
-    const int64_t last_block = windows - reach - block_windows + pattern.whole_steps;
-    const int64_t apart = pattern.period_windows * row.pitch, consumed = consumed_;
+  // A walk along one row, a vector at a time. kReach is Pattern::reach, or 0 for any.
+  template <int kReach> struct Walk {
+    const Row<T> row;
+    const Pattern<kStep> pattern;
+    const Id<Sum<T>>* masks;  // by offset in a window
+    const int64_t windows, consumed;
+    Cursor cursor;
     int64_t fetched =
-        (row.base + (cursor.window + reach + block_windows) * row.pitch + row.lead) * sizeof(T);
+        (row.base + (cursor.window + reach() + block_windows()) * row.pitch + row.lead) * sizeof(T);
 
-    // Sums windows [first, last) after the cursor's into `twins` vectors, and moves on by one.
-    const auto sum = [&](auto twins, T* to, int64_t first, int64_t last) MS_OPS_INLINED {
-      constexpr int kCount = decltype(twins)::value;
+    MS_OPS_INLINE int64_t reach() const { return kReach ? kReach : pattern.reach; }
+    // A block is kTwins periods.
+    MS_OPS_INLINE int64_t block_windows() const { return kTwins * pattern.period_windows; }
+
+    // Whether every window that the next block could meet exists.
+    MS_OPS_INLINE bool is_clear_of_the_ends() const {
+      return cursor.window >= 0 &&
+             cursor.window + reach() + block_windows() - pattern.whole_steps <= windows;
+    }
+
+    MS_OPS_INLINE void add_block(T* to) {
+      for (T* const stop = to + pattern.period; to < stop; to += kStep) add<kTwins>(to, 0, reach());
+      cursor.window += block_windows() - pattern.period_windows;
+    }
+
+    MS_OPS_INLINE void add_vector(T* to) {
+      add<1>(to, greater<int64_t>(-cursor.window, 0), lesser(reach(), windows - cursor.window));
+    }
+
+    // Sums windows [first, last) after the cursor's into kCount twins, and moves on by one vector.
+    template <int kCount> MS_OPS_INLINE void add(T* to, int64_t first, int64_t last) {
       // The windows are read in slices, which the hardware would not see as one stream.
-      prefetch_range(row.items, fetched + kReadAhead, kCount * consumed);
+      prefetch_range<kToSecondCache>(row.items, fetched + kReadAhead, kCount * consumed);
       fetched += kCount * consumed;
+      const int64_t apart = pattern.period_windows * row.pitch;
       int64_t offset = cursor.offset - first * pattern.step;
       int64_t from = row.base + (cursor.window + first) * row.pitch + offset;
       Lanes sums[kCount] = {};
       for (; first < last; ++first, from += row.pitch - pattern.step, offset -= pattern.step) {
-        const Mask inside = load_lanes(masks_ + (kOrigin + offset));
+        const Mask inside = load_lanes(masks + offset);
         unrolled<kCount>([&](auto twin) MS_OPS_INLINED {
           sums[twin] += (Lanes)((Mask)widen<kStep>(row.items + (from + twin * apart)) & inside);
         });
       }
-      unrolled<kCount>([&](auto twin)
-                           MS_OPS_INLINED { narrow<kStep>(to + twin * period, sums[twin]); });
+      unrolled<kCount>(
+          [&](auto twin) MS_OPS_INLINED { narrow<kStep>(to + twin * pattern.period, sums[twin]); });
       cursor = pattern.after(cursor);
-    };
+    }
+  };
 
+  // Inlined, its loops would compete with the caller's for registers.
+  template <int kReach, class Room>
+  __attribute__((noinline)) void run(const Row<T> row, Cursor cursor, int64_t count,
+                                     Room room) const {
+    Walk<kReach> walk{row, pattern_, masks_ + kOrigin, job_.windows, consumed_, cursor};
+    const int64_t block = kTwins * pattern_.period;
     for (int64_t at = 0; at < count; at += piece_) {
       const int64_t items = lesser(piece_, count - at);
-      T* to = room(at, items);
-      for (T* const end = to + items; to < end;) {
-        if (end - to >= kTwins * period && cursor.window >= 0 && cursor.window <= last_block) {
-          for (T* const stop = to + period; to < stop; to += kStep) {
-            sum(Number<kTwins>{}, to, 0, reach);
-          }
-          to += (kTwins - 1) * period;
-          cursor.window += block_windows - pattern.period_windows;
+      for (T *to = room(at, items), *const end = to + items; to < end;) {
+        if (end - to >= block && walk.is_clear_of_the_ends()) {
+          walk.add_block(to);
+          to += block;
         } else {
-          sum(Number<1>{}, to, greater<int64_t>(-cursor.window, 0),
-              lesser(reach, windows - cursor.window));
+          walk.add_vector(to);
           to += kStep;
         }
       }

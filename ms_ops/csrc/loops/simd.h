@@ -1,6 +1,7 @@
 // Vectors as wide as the instruction set being compiled, on the compilers' vector extensions.
 #pragma once
 
+#include <cassert>
 #include <cstring>
 #include <type_traits>
 #include <utility>
@@ -25,6 +26,10 @@ constexpr int kVectorBytes = 32;
 constexpr int kVectorBytes = 16;
 #endif
 constexpr int kLineBytes = 64;
+// How far a loop may read or write past a piece, so that it can use whole vectors. Each buffer has
+// this much to spare, and the ends of a tensor take an exact path.
+constexpr int kSlackBytes = 64;
+static_assert(kVectorBytes <= kSlackBytes);
 
 template <class T> constexpr int kLanes = kVectorBytes / sizeof(T);
 template <class T, int N> struct VecOf {
@@ -153,18 +158,23 @@ MS_OPS_INLINE void finish_streaming() {
 #endif
 }
 
-// A hint, so the address may lie past the end of its tensor.
-MS_OPS_INLINE void prefetch(const void* base, int64_t offset) {
-  __builtin_prefetch(
-      reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(base) + offset));
+// These are hints, so an address may lie past the end of its tensor.
+template <int kLocality = 3> MS_OPS_INLINE void prefetch(const void* base, int64_t offset) {
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(base) + offset),
+                     0, kLocality);
 }
 
-// How far ahead of a sequential read to prefetch: hardware prefetch stops at each page.
-constexpr int64_t kReadAhead = 4096;
-
+template <int kLocality = 3>
 MS_OPS_INLINE void prefetch_range(const void* base, int64_t offset, int64_t bytes) {
-  for (int64_t at = 0; at < bytes; at += kLineBytes) prefetch(base, offset + at);
+  for (int64_t at = 0; at < bytes; at += kLineBytes) prefetch<kLocality>(base, offset + at);
 }
+
+// The locality for streams from memory. The second cache keeps more misses in flight than the
+// first, whose buffers the streaming stores need too.
+constexpr int kToSecondCache = 2;
+// How far ahead of a sequential read to prefetch. Hardware prefetch stops at each page, and two
+// pages cover the memory's latency while a tile is written out.
+constexpr int64_t kReadAhead = 8192;
 
 template <class T>
 using BitsOf = std::conditional_t<sizeof(T) == 8, std::uint64_t,

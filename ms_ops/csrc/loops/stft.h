@@ -181,7 +181,7 @@ template <class Real> class FrameGroup {
 
   // Each bin is a stream of its own, which is more than the hardware prefetches.
   static MS_OPS_INLINE void fetch_next_group(const Real* row) {
-    prefetch_range(row, 2 * kVectorBytes + kLineBytes, 2 * kVectorBytes);
+    prefetch_range<kToSecondCache>(row, 2 * kVectorBytes + kLineBytes, 2 * kVectorBytes);
   }
 
   MS_OPS_INLINE Point<Real> read_bin(int64_t bin) const {

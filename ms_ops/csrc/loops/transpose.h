@@ -51,6 +51,7 @@ template <int kRows, int kColumns, bool kRagged, class T>
 void transpose_in_blocks(T* to, const T* from, const Matrices shape) {
   constexpr int kN = kGroup<T>;
   using Block = Vec<T, (kColumns < kN ? kN : kColumns)>;
+  static_assert(sizeof(Block) <= kSlackBytes && kRows * sizeof(T) <= kSlackBytes);
   const int64_t rows = shape.rows, columns = shape.columns;
   int64_t offsets[kRows];
   for (int k = 0; k < kRows; ++k) offsets[k] = lesser<int64_t>(k, rows - 1) * shape.pitch;
@@ -89,7 +90,7 @@ MS_OPS_INLINE void transpose_by_rows(T* to, const T* from, const Matrices& shape
                          : transpose_in_blocks<kFitting, 4, true>(to, from, shape);
 }
 
-// Writes the transposes end to end. It may read a line past `from`, and write one past `to`.
+// Writes the transposes end to end. It may pass the ends of `from` and `to` by kSlackBytes.
 template <class T> MS_OPS_INLINE void transpose(T* to, const T* from, const Matrices& shape) {
   if (shape.rows <= 2) return transpose_by_rows<2>(to, from, shape);
   if (shape.rows <= 4) return transpose_by_rows<4>(to, from, shape);

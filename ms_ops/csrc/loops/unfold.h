@@ -12,6 +12,7 @@ namespace {
 template <int kBytes, class T>
 MS_OPS_INLINE void copy_short(T* to, const T* from, int64_t count, int64_t size, int64_t step) {
   constexpr int kMove = kBytes < 32 || kVectorBytes < 32 ? 16 : 32, kItems = kMove / sizeof(T);
+  assert(kBytes - size * int64_t{sizeof(T)} <= kSlackBytes);
 #pragma GCC unroll 4
   for (; count > 0; --count, to += size, from += step) {
     unrolled<kBytes / kMove>([&](auto move) MS_OPS_INLINED {
@@ -38,7 +39,7 @@ MS_OPS_INLINE void take(T* to, const WindowJob& job, int64_t start, const Matric
   const int64_t reach =
       (shape.count - 1) * shape.stride + (shape.rows - 1) * shape.pitch + shape.columns;
   const int64_t margin = job.outer * job.length * job.inner - start - reach;
-  if (margin >= int64_t{kLineBytes / sizeof(T)}) {
+  if (margin >= int64_t{kSlackBytes / sizeof(T)}) {
     return job.inner == 1 ? copy_windows(to, from, shape.count, shape.rows, shape.stride)
                           : transpose(to, from, shape);
   }
@@ -62,8 +63,8 @@ template <class T> void unfold_runs(const WindowJob job, int64_t first, int64_t 
     const int64_t place = ((tile.slab * job.windows + tile.row) * job.size + tile.column) * inner;
     if (job.step <= 2 * job.size) {
       const int64_t seen = greater<int64_t>(size - job.step, 0) * item;
-      prefetch_range(job.source, start * sizeof(T) + seen + kReadAhead,
-                     count * lesser(job.step, 2 * size) * item);
+      prefetch_range<kToSecondCache>(job.source, start * sizeof(T) + seen + kReadAhead,
+                                     count * lesser(job.step, 2 * size) * item);
     }
     T* to = writer.claim(static_cast<T*>(job.result) + place, count * size * inner);
     take(to, job, start, {count, stride, size, inner, inner});
@@ -90,14 +91,15 @@ template <class T> void unfold_parts(const WindowJob job, int64_t first, int64_t
     const bool long_rows = job.inner * size * sizeof(T) > 4 * kTileBytes;
     const int64_t ahead = (long_rows ? count : job.step * job.inner) * sizeof(T);
     for (int64_t j = long_rows ? 0 : greater<int64_t>(0, size - job.step); j < size; ++j) {
-      prefetch_range(signal + start + j * job.inner, ahead, count * sizeof(T));
+      prefetch_range<kToSecondCache>(signal + start + j * job.inner, ahead, count * sizeof(T));
     }
     const Matrices part{1, 0, size, count, job.inner};
     if (size == job.size) {
       take(writer.claim(result, count * size), job, start, part);
       continue;
     }
-    T block[(kTileBytes + kLineBytes) / sizeof(T)];
+    assert(count * size * int64_t{sizeof(T)} <= kTileBytes);
+    T block[(kTileBytes + kSlackBytes) / sizeof(T)];
     take(block, job, start, part);
     for (int64_t i = 0; i < count; ++i) {
       std::memcpy(writer.claim(result + i * job.size, size), block + i * size, size * sizeof(T));

@@ -29,7 +29,8 @@ MS_OPS_INLINE void add_transposed(Sum<T>* sums, int64_t pitch, const T* from, in
     constexpr int kN = decltype(width)::value;
     using Lanes = Vec<Sum<T>, kN>;
     for (int64_t j = 0; j < depth; j += kQuad) {
-      prefetch_range(from + i * size, kReadAhead + j * kN * sizeof(T), kN * kQuad * sizeof(T));
+      prefetch_range<kToSecondCache>(from + i * size, kReadAhead + j * kN * sizeof(T),
+                                     kN * kQuad * sizeof(T));
       Lanes block[kQuad];
       for (int k = 0; k < kQuad; ++k) {
         block[k] = k < present ? widen_quads<kN>(from + (i + k) * size + j, kQuad * size) : Lanes{};
@@ -54,6 +55,7 @@ template <class T> void add_wide_windows(const WindowJob job, int64_t first, int
   TileWalk tile(job, first, job.length, job.inner);
   for (; first < end; ++first, tile.next()) {
     const int64_t rows = tile.rows(), columns = tile.columns();
+    assert(rows * columns <= kTileSums);
     std::memset(sums, 0, (rows * columns + kQuad) * sizeof(Sum<T>));
     T* result = static_cast<T*>(job.result) + (tile.slab * job.length + tile.row) * job.inner;
     int64_t written = 0;

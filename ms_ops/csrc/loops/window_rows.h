@@ -25,13 +25,15 @@ void add_rows_with(const AddRow& add_row, const WindowJob job, int64_t first, in
               [&](int64_t at, int64_t items) { return writer.claim(result + at, items); });
       continue;
     }
-    // A line between planes keeps them in different sets of the cache.
-    const int64_t plane = job.tile_rows + kLineBytes / sizeof(T);
+    // The slack between planes also keeps them in different sets of the cache.
+    const int64_t plane = job.tile_rows + kSlackBytes / sizeof(T);
+    assert(job.inner * plane <= kTileSums);
     alignas(kLineBytes) T planes[kTileSums];
     for (int64_t i = 0; i < job.inner; ++i, row.base += job.size) {
       row.lead = (job.inner + i) * share;
       add_row(row, tile.row, count, Place<T>{planes + i * plane});
     }
+    // With up to seven planes, about a page of the result at a time.
     constexpr int64_t kColumns = 96;
     for (int64_t at = 0; at < count; at += kColumns) {
       const int64_t columns = lesser(kColumns, count - at);

@@ -16,7 +16,7 @@ class Writer {
     finish_streaming();
   }
 
-  // Room for `count` items, at most kTileBytes, that belong at `to`; with a line to spare.
+  // Room for `count` items, at most kTileBytes, that belong at `to`; with kSlackBytes to spare.
   template <class T> MS_OPS_INLINE T* claim(T* to, int64_t count) {
     char* const target = reinterpret_cast<char*>(to);
     const int64_t used = end_ - begin_;
@@ -31,10 +31,12 @@ class Writer {
     }
     T* room = reinterpret_cast<T*>(end_);
     end_ += count * sizeof(T);
+    assert(end_ + kSlackBytes <= buffer_ + sizeof buffer_);
     return room;
   }
 
  private:
+  // Enough lines to repay the bookkeeping of one emit.
   static constexpr int64_t kBurstBytes = 512;
 
   // New items start on a line, after the `kept` bytes that did not fill one.
@@ -60,7 +62,7 @@ class Writer {
 
   // Most tiles stay in the first page. Among streaming stores, one store across a page boundary
   // in each tile would halve the speed.
-  alignas(4096) char buffer_[kLineBytes + kBurstBytes + kTileBytes + kLineBytes];
+  alignas(4096) char buffer_[kLineBytes + kBurstBytes + kTileBytes + kSlackBytes];
   char *begin_ = buffer_ + kLineBytes, *end_ = begin_;
   char* target_ = nullptr;
   bool streaming_;
@@ -68,6 +70,7 @@ class Writer {
 
 // Copies at least `bytes`, in steps of kStep: both sides need that much to spare.
 template <int kStep> MS_OPS_INLINE void copy_over(void* to, const void* from, int64_t bytes) {
+  static_assert(kStep <= kSlackBytes);
   int64_t at = 0;
   do {
     store(static_cast<char*>(to) + at, load<Vec<char, kStep>>(static_cast<const char*>(from) + at));
