@@ -7,6 +7,7 @@ from mindspore import Tensor
 
 import ms_ops
 from ms_ops.diagnose.graph import compiled_nodes
+from ms_ops.ops.relu.primitives import FEWEST_FOR_BITS
 
 from . import reference
 from .helpers import Gradients, assert_same, finish, fixed_arity
@@ -100,3 +101,15 @@ def test_eager_subnormals_pass_on_every_thread(dtype):
     x = Tensor(np.full(2**18, np.finfo(dtype).smallest_subnormal))
     for _ in range(40):
         assert ms_ops.relu(x, backend="primitives").asnumpy().all()
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_special_values_of_a_large_eager_tensor(dtype):
+    tiny = np.finfo(dtype).smallest_subnormal
+    x = np.resize(
+        np.array([0.0, -0.0, np.nan, -np.nan, np.inf, -np.inf, tiny, -tiny, 1], dtype),
+        FEWEST_FOR_BITS,
+    )
+    cell = ms_ops.ReLU(backend="primitives")
+    assert_same(cell(Tensor(x)), reference.relu(x))
+    assert_same(Gradients(cell)(Tensor(x)), (x > 0).astype(dtype))

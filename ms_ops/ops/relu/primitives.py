@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import mindspore as ms
-import numpy as np
 from mindspore import Tensor, ops
 
 from ...compat.vmap import unrolled
@@ -14,12 +14,14 @@ from ...spec import Function, Shape, Spec, Target, is_dynamic
 from .. import devices, prims
 
 _angle, _complex, _greater = ops.Angle(), ops.Complex(), ops.Greater()
-_relu = ops.ReLU()
+_relu, _stop_gradient = ops.ReLU(), ops.StopGradient()
 # On the CPU it selects, and gives +0 at NaN. Its operands have one shape.
 _relu_grad = unrolled(ops.auto_generate.ReluGrad())
 # Older releases of MindSpore lack it.
 _view_dtype: Any = getattr(ops.auto_generate, "ViewDtype", lambda: None)()
-_BITS = {ms.float32: (np.int32, 23), ms.float64: (np.int64, 52)}
+# A view of the bits waits for every queued operator, which only a large tensor repays.
+FEWEST_FOR_BITS = 2**17
+_BITS = {ms.float32: ms.int32, ms.float64: ms.int64}
 
 
 def _sign_by_angle(x: Tensor) -> Tensor:
@@ -28,20 +30,16 @@ def _sign_by_angle(x: Tensor) -> Tensor:
 
 
 def _sign_by_bits(dtype: object) -> Function:
-    """Adding a full fraction to the bits leaves more than that only in a positive number.
-
-    A positive NaN overflows, and anything negative stays below it.
-    """
-    integer, fraction_bits = _BITS[dtype]
-    fraction = Tensor(np.array(2**fraction_bits - 1, integer))
+    """Read as an integer, a float keeps its sign and is never subnormal. Adding it keeps a NaN."""
+    integer = _BITS[dtype]
 
     def sign(x: Tensor) -> Tensor:
-        return prims.cast(_greater(_view_dtype(x, fraction.dtype) + fraction, fraction), dtype)
+        return prims.cast(_view_dtype(x, integer), dtype) + x
 
     return sign
 
 
-def _sign(dtype: object, target: Target) -> Function:
+def _sign(dtype: object, shape: Shape, target: Target) -> Function:
     """Returns a function whose result is positive where ``x`` is, and is never subnormal.
 
     Some of MindSpore's threads on the CPU compare subnormals as zero, in both modes.
@@ -49,16 +47,17 @@ def _sign(dtype: object, target: Target) -> Function:
     if dtype not in _BITS or target.flush_subnormals:
         return prims.unchanged
     # Only PyNative mode can show the bits of a float.
-    return _sign_by_bits(dtype) if target.eager and _view_dtype else _sign_by_angle
+    by_bits = target.eager and _view_dtype and math.prod(shape) >= FEWEST_FOR_BITS
+    return _sign_by_bits(dtype) if by_bits else _sign_by_angle
 
 
 def _on_cpu(x: Spec, y: Spec, shape: Shape, target: Target) -> Function:
     wide = prims.movable(x.dtype)
     widen, narrow = prims.converter(x.dtype, wide), prims.converter(wide, x.dtype)
-    sign, surplus = _sign(wide, target), max(0, len(y.shape) - len(shape))
+    sign, surplus = _sign(wide, x.shape, target), max(0, len(y.shape) - len(shape))
 
     def same_shapes(x: Tensor, y: Tensor) -> Tensor:
-        return narrow(_relu_grad(widen(y), sign(widen(x))))
+        return narrow(_relu_grad(widen(y), sign(widen(_stop_gradient(x)))))
 
     def broadcast(x: Tensor, y: Tensor) -> Tensor:
         signs, values = sign(widen(x)), prims.reshape(widen(y), prims.shape_of(y)[surplus:])
@@ -100,8 +99,13 @@ def _masking(op: str, x: Spec, y: Spec, shape: Shape, target: Target) -> Functio
     return make(x, y, shape, target)
 
 
+def _needs_rule(x: Spec, y: Spec, target: Target) -> bool:
+    """ReluGrad is its own derivative to any order, which spares an eager call a bprop."""
+    return not (target.eager and target.device == "CPU" and x.shape == y.shape)
+
+
 def relu_grad_v3(x: Spec, y: Spec, shape: Shape, target: Target) -> Form:
-    return Form(_masking("relu_grad_v3", x, y, shape, target), may_return_view=False)
+    return Form(_masking("relu_grad_v3", x, y, shape, target), False, _needs_rule(x, y, target))
 
 
 def relu(x: Spec, target: Target) -> Form:
@@ -114,4 +118,6 @@ def relu(x: Spec, target: Target) -> Form:
         return _relu(x)
 
     flushes = target.device == "CPU" and target.flush_subnormals and not target.onnx
-    return Form(stock if flushes and x.dtype == ms.float32 else forward, may_return_view=False)
+    return Form(
+        stock if flushes and x.dtype == ms.float32 else forward, False, _needs_rule(x, x, target)
+    )
