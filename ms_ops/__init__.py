@@ -9,6 +9,7 @@ from .diagnose.report import Finding, Report
 from .dispatch import CppKernel, Op, operator
 from .dispatch.choice import use_backend
 from .gradients import GradOperation, grad, value_and_grad
+from .mindir import rebind_mindir
 from .ops.gathers import (
     GatherPoint,
     GroupPoint,
@@ -78,6 +79,7 @@ __all__ = [
     "knn_point",
     "operator",
     "query_ball_point",
+    "rebind_mindir",
     "relu",
     "relu_grad_v3",
     "spectrogram",

@@ -10,7 +10,7 @@ import sys
 import mindspore as ms
 import numpy as np
 
-from . import __version__, selftest
+from . import __version__, mindir, selftest
 from .backends.library import library, library_path
 from .diagnose.failures import headline
 from .dispatch import choice
@@ -63,7 +63,15 @@ def main(arguments: list[str] | None = None) -> None:
     testing.add_argument(
         "--backends", nargs="+", choices=choice.BACKENDS, help="default: all that are ready"
     )
+    rebinding = commands.add_parser("rebind", help=mindir.__doc__)
+    rebinding.add_argument("source", help="the exported file, which is left as it is")
+    rebinding.add_argument("target", help="the new file")
     options = parser.parse_args(arguments)
+    if options.command == "rebind":
+        try:
+            return mindir.rebind_mindir(options.source, options.target)
+        except (OSError, ValueError) as error:
+            sys.exit(str(error))
     if options.command is None:
         _print_report()
         return

@@ -13,6 +13,8 @@ import numpy as np
 import pytest
 from mindspore.train.mind_ir_pb2 import ModelProto
 
+import ms_ops
+from ms_ops.__main__ import main
 from ms_ops.backends import native
 
 from .cases import CASES, ONE_EACH
@@ -43,8 +45,33 @@ def test_stored_model(op, graph_mode):
         mindir = stored["mindir"].tobytes()
         inputs, outputs = numbered(stored, "input"), numbered(stored, "output")
     assert f"{LIBRARY}:MsOps".encode() in mindir
-    Path("model.mindir").write_bytes(with_library(mindir, LIBRARY, native.library_path()))
+    Path("old.mindir").write_bytes(with_library(mindir, LIBRARY, "/old env/libms_ops_kernels.so"))
+    ms_ops.rebind_mindir("old.mindir", "model.mindir")
     assert_same(ms.nn.GraphCell(ms.load("model.mindir"))(*tensors(inputs)), outputs, 1e-6)
+
+
+def test_rebinding_leaves_the_users_files_alone(graph_mode, monkeypatch):
+    network, x = (
+        ms.nn.SequentialCell(ms.nn.Dense(3, 2, "ones", "ones"), ms_ops.ReLU()),
+        ms.ops.ones((1, 3)),
+    )
+    # As for a model of more than 1 GB, which keeps its weights in a folder.
+    monkeypatch.setattr(ms.train.serialization, "TOTAL_SAVE", 0)
+    ms.export(network, x, file_name="big", file_format="MINDIR")
+    exported = Path("big_graph.mindir").read_bytes()
+    Path("notes.mindir").write_text("not a model")
+    ms.export(ms_ops.ReLU(backend="primitives"), x, file_name="plain", file_format="MINDIR")
+    for source, target, words in (
+        ("big_graph.mindir", "big_graph.mindir", "File exists"),
+        ("big_graph.mindir", "new.mindir", "must end in _graph.mindir"),
+        ("notes.mindir", "new.mindir", "must be a MindIR"),
+        ("plain.mindir", "new.mindir", "which has none"),
+    ):
+        with pytest.raises(SystemExit, match=words):
+            main(["rebind", source, target])
+    main(["rebind", "big_graph.mindir", "new_graph.mindir"])
+    assert Path("big_graph.mindir").read_bytes() == exported
+    assert ms.nn.GraphCell(ms.load("new_graph.mindir"))(x).tolist() == [[4, 4]]
 
 
 @pytest.mark.skipif(
