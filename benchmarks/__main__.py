@@ -6,6 +6,7 @@ import argparse
 import contextlib
 import importlib.metadata
 import importlib.util
+import itertools
 import platform
 import re
 from pathlib import Path
@@ -18,6 +19,7 @@ from . import growth, peers, points, relu, report, spectra, training, windows
 SUITES = {
     "windows": windows.rows,
     "relu": relu.rows,
+    "halves": windows.halves,
     "calls": relu.small_calls,
     "dynamic": windows.dynamic,
     "spectra": spectra.rows,
@@ -37,7 +39,6 @@ def describe_machine() -> dict[str, Any]:
         "instructions": native.library().MsOpsInstructionSet().decode(),
         "threads": native.library().MsOpsThreads(),
         "python": platform.python_version(),
-        "streaming GB/s": {},
     }
     for package in ("mindspore", "torch", "scipy", "pykdtree", "fpsample"):
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
@@ -49,6 +50,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--suites", nargs="+", choices=SUITES, default=list(SUITES))
     parser.add_argument("--backends", nargs="+", choices=BACKENDS, default=BACKENDS)
+    parser.add_argument(
+        "--runs", type=int, default=1, help="the summary gives their median and range"
+    )
     parser.add_argument("--output", type=Path, default=Path("output"), help="folder for the files")
     options = parser.parse_args()
     if library.unusable_reason():
@@ -57,15 +61,17 @@ def main() -> None:
 
     machine, rows = describe_machine(), []
     print(machine, report.HEADER, sep="\n\n")
-    for suite in options.suites:
-        # On a shared machine the rate drifts, so each suite gets its own.
-        rate = machine["streaming GB/s"][suite] = peers.streaming_rate()
+    for run, suite in itertools.product(range(options.runs), options.suites):
         for row in SUITES[suite](options.backends):
-            if row.gb_per_s and rate:
-                row.share_of_stream = row.gb_per_s / rate
+            # On a shared machine the rate drifts, so each row gets its own.
+            rate = peers.streaming_rate() if row.gb_per_s and row.backend == "native" else None
+            row.run, row.share_of_stream = (
+                run,
+                row.gb_per_s / rate if row.gb_per_s and rate else None,
+            )
             rows.append(row)
             print(report.line(row), flush=True)
-    print("", f"streaming GB/s: {machine['streaming GB/s']}", report.summary(rows), sep="\n")
+    print("", report.summary(rows), sep="\n")
     report.save_json(options.output / "benchmark.json", machine, rows)
     if importlib.util.find_spec("matplotlib"):
         title = (

@@ -66,7 +66,21 @@ def _best_fpsample(xyz: np.ndarray, samples: int) -> Any:
         )
 
     timings = [at_height(h) for h in range(3, 10)]
-    return "fpsample, best h", min(timings) if all(timings) else None
+    return "fpsample on one thread, best h", min(timings) if all(timings) else None
+
+
+def _best_ball_query(xyz: np.ndarray, centres: np.ndarray, radius: float) -> Any:
+    def timed(search: Callable[[Any, np.ndarray], Any]) -> Any:
+        return peers.timed(
+            "scipy.spatial",
+            lambda s: lambda: [search(s.cKDTree(c), q) for c, q in zip(xyz, centres)],
+        )
+
+    timings = [
+        timed(lambda tree, q: tree.query_ball_point(q, radius, workers=2)),
+        timed(lambda tree, q: tree.query(q, SLOTS, distance_upper_bound=radius, workers=2)),
+    ]
+    return "cKDTree, the faster call", min(timings) if all(timings) else None
 
 
 def _rows(case: str, xyz: np.ndarray, samples: int, backends: Sequence[str]) -> Iterator[Row]:
@@ -96,14 +110,6 @@ def _rows(case: str, xyz: np.ndarray, samples: int, backends: Sequence[str]) -> 
             lambda: [(k.KDTree(s).query(c), k.KDTree(c).query(s)) for c, s in zip(xyz, known)]
         ),
     )
-    ckdtree = peers.timed(
-        "scipy.spatial",
-        lambda s: (
-            lambda: [
-                s.cKDTree(c).query_ball_point(q, radius, workers=2) for c, q in zip(xyz, known)
-            ]
-        ),
-    )
     table: list[tuple[str, Callable[..., nn.Cell], Sequence[np.ndarray], Any]] = [
         (
             "farthest_point_sample",
@@ -122,7 +128,7 @@ def _rows(case: str, xyz: np.ndarray, samples: int, backends: Sequence[str]) -> 
             "query_ball_point",
             lambda **b: ms_ops.QueryBallPoint(radius, SLOTS, **b),
             [xyz, known],
-            ("cKDTree", ckdtree),
+            _best_ball_query(xyz, known, radius),
         ),
         (
             "group_point",
@@ -143,8 +149,7 @@ def _rows(case: str, xyz: np.ndarray, samples: int, backends: Sequence[str]) -> 
         for backend in backends:
             for mode in () if backend == "akg" or (backend == "primitives" and too_slow) else MODES:
                 timing = measure_in(mode, build(backend=backend), *inputs)
-                moved = 0 if searches else 2 * (arrays[0].nbytes + arrays[-1].nbytes)
-                yield make_row((op, case, mode, backend), timing, peer, moved)
+                yield make_row((op, case, mode, backend), timing, peer)
 
 
 def rows(backends: Sequence[str]) -> Iterator[Row]:

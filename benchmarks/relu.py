@@ -12,7 +12,7 @@ import ms_ops
 from ms_ops.backends import native
 
 from . import peers
-from .timing import MODES, Row, half_rows, make_row, measure_in, measure_in_turns
+from .timing import MODES, Row, make_row, measure_in, measure_in_turns
 
 
 def rows(backends: Sequence[str]) -> Iterator[Row]:
@@ -32,9 +32,6 @@ def rows(backends: Sequence[str]) -> Iterator[Row]:
                 )
                 timing = measure_in(mode, ms_ops.ReLU(), x)
                 yield make_row(("relu, flushing", "2**24", mode, "primitives"), timing, stock_relu)
-        if "native" in backends:
-            cell = ms_ops.ReluGradV3(backend="native")
-            yield from half_rows("relu_grad_v3", "2**24", mode, cell, [x, y], moved)
 
 
 def small_calls(_: Sequence[str]) -> Iterator[Row]:
@@ -54,6 +51,12 @@ def small_calls(_: Sequence[str]) -> Iterator[Row]:
     peer = ("bare ops.Custom", timings.pop("bare"))
     for case, timing in timings.items():
         yield make_row(("16 elements", case, "pynative", "native"), timing, peer)
+    ours, stock = ms.grad(ms_ops.ReLU(backend="primitives")), ms.grad(ms.nn.ReLU())
+    both = measure_in_turns(
+        {"ours": lambda: ours(x).asnumpy(), "stock": lambda: stock(x).asnumpy()}
+    )
+    labels = ("16 elements, and backward", "relu", "pynative", "primitives")
+    yield make_row(labels, both["ours"], ("MindSpore's relu", both["stock"]))
     tiny = peers.timed("torch", lambda torch: torch.ones(16).relu)
     labels = ("16 elements, against torch", "relu_grad_v3", "pynative", "native")
     yield make_row(labels, timings["relu_grad_v3"], ("torch relu", tiny))

@@ -45,6 +45,7 @@ class Row:
     gb_per_s: float | None = None
     share_of_stream: float | None = None
     peak_mb: float | None = None
+    run: int = 0
 
     @property
     def ratio(self) -> float:
@@ -156,9 +157,9 @@ def measure_in(mode: str, function: Callable[..., Any], *inputs: ms.Tensor) -> T
 
 
 def half_rows(
-    op: str, case: str, mode: str, cell: nn.Cell, inputs: Sequence[ms.Tensor], moved: int
+    op: str, case: str, mode: str, cell: nn.Cell, inputs: Sequence[ms.Tensor]
 ) -> Iterator[Row]:
-    """A native Cell in each half type against itself in float32, which moves ``moved`` bytes."""
+    """A native Cell in each half type against itself in float32."""
     calls = {
         str(dtype).lower(): whole_call(cell, *(x.astype(dtype) for x in inputs))
         for dtype in (ms.float32, ms.float16, ms.bfloat16)
@@ -167,7 +168,7 @@ def half_rows(
         timings = measure_in_turns(calls)
     peer = ("float32", timings.pop("float32"))
     for name, timing in timings.items():
-        yield make_row((f"{op}, {name}", case, mode, "native"), timing, peer, moved // 2)
+        yield make_row((f"{op}, {name}", case, mode, "native"), timing, peer)
 
 
 def peak_growth(call: Callable[[], Any]) -> int:

@@ -1,4 +1,4 @@
-"""A training step of each example, on native against primitives."""
+"""A training step of each example, against primitives, and against stock operators."""
 
 from __future__ import annotations
 
@@ -24,6 +24,23 @@ def _step(example: str) -> tuple[ms.nn.Cell, list[np.ndarray]]:
     return step, [task.train.points[:16], task.train.labels[:16]]
 
 
+class _StockDigitsNet(ms.nn.Cell):
+    """The same model as train_digits.UnfoldNet. MindSpore has no operators for a PointNet++."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        first, second = (
+            ms.nn.Conv2d(*widths, 3, pad_mode="valid", has_bias=True)
+            for widths in ((1, 16), (16, 32))
+        )
+        self.layers = ms.nn.SequentialCell(
+            first, ms.nn.ReLU(), second, ms.nn.ReLU(), ms.nn.Flatten(), ms.nn.Dense(512, 10)
+        )
+
+    def construct(self, images: ms.Tensor) -> ms.Tensor:
+        return self.layers(images.reshape(-1, 1, 8, 8))
+
+
 def rows(_: Sequence[str]) -> Iterator[Row]:
     for example in ("train_digits", "pointnet2 digits", "pointnet2 rooms"):
         for mode in MODES:
@@ -34,3 +51,9 @@ def rows(_: Sequence[str]) -> Iterator[Row]:
                     timings[backend] = measure_in(mode, step, *map(ms.Tensor, arrays))
             labels = ("training step", example, mode, "native")
             yield make_row(labels, timings["native"], ("primitives", timings["primitives"]))
+            if example == "train_digits":
+                stock = measure_in(
+                    mode, train_digits.TrainStep(_StockDigitsNet()), *map(ms.Tensor, arrays)
+                )
+                labels = ("training step, against stock", example, mode, "native")
+                yield make_row(labels, timings["native"], ("Conv2d and ReLU", stock))

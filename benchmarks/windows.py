@@ -38,34 +38,47 @@ OTHER_KINDS: dict[str, Geometry] = {
     "gaps": ((128, 100000), 1, 25, 40),
     "3-tap convolution": ((32, 16, 112, 112), 3, 3, 1),
     "3 channels last": ((48, 40000, 3), 1, 50, 20),
+    "3 taps of 96 channels": ((64, 1024, 96), 1, 3, 1),
+    "9 rows of 33": ((128, 2000, 33), 1, 9, 4),
+    "7 rows of 4096": ((8, 256, 4096), 1, 7, 3),
+    "patches of 14": ((32, 3, 336, 336), 2, 14, 14),
 }
 
 
-def _rows(suffix: str, case: str, geometry: Geometry, backends: Sequence[str]) -> Iterator[Row]:
+def _rows(case: str, geometry: Geometry, backends: Sequence[str]) -> Iterator[Row]:
     shape, *window = geometry
     signal = np.random.default_rng(0).random(shape, np.float32)
     x = ms.Tensor(signal)
     windows = ms_ops.unfold(x, *window).asnumpy().copy()
     grad, moved = ms.Tensor(windows), signal.nbytes + windows.nbytes
-    torch_fold = peers.timed(
+    torch_grad = peers.timed(
         "torch", lambda t: lambda: t.ops.aten.unfold_backward(t.from_numpy(windows), shape, *window)
     )
     torch_unfold = peers.timed(
         "torch", lambda t: lambda: t.from_numpy(signal).unfold(*window).contiguous()
     )
     operators = (
-        ("unfold_grad", ms_ops.UnfoldGrad, geometry, grad, ("aten.unfold_backward", torch_fold)),
+        ("unfold_grad", ms_ops.UnfoldGrad, geometry, grad, ("aten.unfold_backward", torch_grad)),
         ("unfold", ms_ops.Unfold, window, x, ("torch unfold.contiguous", torch_unfold)),
     )
     for op, cell, arguments, operand, peer in operators:
         for mode in MODES:
             for backend in backends:
                 timing = measure_in(mode, cell(*arguments, backend=backend), operand)
-                yield make_row((op + suffix, case, mode, backend), timing, peer, moved)
-            if "native" in backends:
-                yield from half_rows(
-                    op, case, mode, cell(*arguments, backend="native"), [operand], moved
-                )
+                yield make_row((op, case, mode, backend), timing, peer, moved)
+
+
+def halves(_: Sequence[str]) -> Iterator[Row]:
+    for case, (shape, dim, size, step) in {**USES, **OTHER_KINDS}.items():
+        x = ms.ops.rand(shape)
+        grad = ms_ops.unfold(x, dim, size, step)
+        for op, cell, operand in (
+            ("unfold_grad", ms_ops.UnfoldGrad(shape, dim, size, step), grad),
+            ("unfold", ms_ops.Unfold(dim, size, step), x),
+        ):
+            yield from half_rows(op, case, "graph", cell, [operand])
+    x = ms.ops.randn(2**24)
+    yield from half_rows("relu_grad_v3", "2**24", "graph", ms_ops.ReluGradV3(), [x, -x])
 
 
 class _RoundTrip(ms.nn.Cell):
@@ -95,7 +108,8 @@ def dynamic(backends: Sequence[str]) -> Iterator[Row]:
 
 
 def rows(backends: Sequence[str]) -> Iterator[Row]:
+    """The slower back ends take the first six shapes only."""
     for case, geometry in USES.items():
-        yield from _rows("", case, geometry, backends)
+        yield from _rows(case, geometry, backends)
     for case, geometry in OTHER_KINDS.items():
-        yield from _rows(", other kinds", case, geometry, [b for b in backends if b != "akg"])
+        yield from _rows(case, geometry, [name for name in backends if name == "native"])
