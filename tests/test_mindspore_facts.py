@@ -6,6 +6,7 @@ import pytest
 from mindspore import Tensor, ops
 
 from ms_ops.compat import rules
+from ms_ops.compat.eager import recording_restored
 
 from .helpers import Call
 
@@ -73,3 +74,12 @@ def test_a_jit_function_misses_set_data_but_not_assign():
     assert scaled(X).tolist() == [3, 6]
     weight.set_data(Tensor([4.0]))
     assert scaled(X).tolist() == [3, 6]
+
+
+@pytest.mark.skipif(not ms.__version__.startswith("2.10."), reason="seen on MindSpore 2.10")
+def test_a_strided_slice_of_six_axes_has_no_eager_gradient():
+    with (
+        pytest.raises(RuntimeError, match=r"StridedSliceGrad.* out of bounds"),
+        recording_restored(),
+    ):
+        ms.grad(lambda x: x[:, ::2])(ops.ones((2, 3, 4, 4, 4, 4))).asnumpy()
