@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import statistics
+import timeit
 from collections.abc import Iterator, Sequence
 
 import mindspore as ms
@@ -12,7 +14,7 @@ import ms_ops
 from ms_ops.backends import native
 
 from . import peers
-from .timing import MODES, Row, make_row, measure_in, measure_in_turns
+from .timing import MODES, Row, Timing, in_mode, make_row, measure_in, measure_in_turns, whole_call
 
 
 def rows(backends: Sequence[str]) -> Iterator[Row]:
@@ -32,6 +34,24 @@ def rows(backends: Sequence[str]) -> Iterator[Row]:
                 )
                 timing = measure_in(mode, ms_ops.ReLU(), x)
                 yield make_row(("relu, flushing", "2**24", mode, "primitives"), timing, stock_relu)
+
+
+def _with_cold_caches(x: ms.Tensor) -> Row:
+    """What MindSpore adds to each call of a large kernel, which evicts MindSpore's own data."""
+    large = np.ones(2**24, np.float32)
+
+    def timed(cell: ms.nn.Cell) -> Timing:
+        call, seconds = whole_call(cell, x), []
+        for _ in range(101):
+            np.negative(large, out=large)
+            seconds.append(timeit.timeit(call, number=1))
+        return Timing(statistics.median(seconds), float("nan"), seconds[0])
+
+    with in_mode("graph"):
+        labels = ("16 elements, cold caches", "unfold", "graph", "native")
+        return make_row(
+            labels, timed(ms_ops.Unfold(0, 2, 2)), ("MindSpore's ReLU", timed(ms.nn.ReLU()))
+        )
 
 
 def small_calls(_: Sequence[str]) -> Iterator[Row]:
@@ -57,6 +77,7 @@ def small_calls(_: Sequence[str]) -> Iterator[Row]:
     )
     labels = ("16 elements, and backward", "relu", "pynative", "primitives")
     yield make_row(labels, both["ours"], ("MindSpore's relu", both["stock"]))
+    yield _with_cold_caches(x)
     tiny = peers.timed("torch", lambda torch: torch.ones(16).relu)
     labels = ("16 elements, against torch", "relu_grad_v3", "pynative", "native")
     yield make_row(labels, timings["relu_grad_v3"], ("torch relu", tiny))
