@@ -167,6 +167,13 @@ def test_complex_spectra(backend, mode):
     pairs, z = reference.stft(x, np.ones(8), 8, 2), forward(Tensor(x))
     assert z.dtype == ms.complex64
     np.testing.assert_allclose(z.asnumpy(), pairs[..., 0] + 1j * pairs[..., 1], atol=1e-5)
+
+    def energy(x):
+        return ms.ops.real(forward(x)) ** 2 + ms.ops.imag(forward(x)) ** 2
+
+    assert_same(
+        ms.grad(Call(energy))(Tensor(x)), finish(ms.grad(ms_ops.Spectrogram(8))(Tensor(x))), 1e-5
+    )
     assert_same(ms.grad(ms.grad(Call(cubed)))(Tensor(x)), 6 * x, 1e-5)
 
 

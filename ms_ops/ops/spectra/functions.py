@@ -63,25 +63,37 @@ def _named_backend(request: Request) -> Any:
     return request.name if request.origin == ARGUMENT else None
 
 
+def _checked_call(
+    op: str, x: Any, options: tuple, window: Any, request: Request
+) -> tuple[tuple, Function]:
+    """Returns the framing, and ``(x, window) -> both in the dtype that they are computed in``."""
+    framing = checked_framing(Checks(op), window, *options)
+    check_signal(Checks(op), x, framing)
+    devices.require_served(op, "x", x, request.target)
+    widen = prims.converter(x.dtype, sum_dtype(x.dtype))
+    weights = _window_in(sum_dtype(x.dtype), window, framing.win_length)
+
+    def operands(x: Tensor, window: Tensor | None) -> tuple[Tensor, Tensor]:
+        return widen(x), weights(window)
+
+    return tuple(framing), operands
+
+
 @Planner
 def _plan_stft(
     x: Any, options: tuple, window: Any, return_complex: Any, request: Request
 ) -> Function:
-    check = Checks("stft")
-    framing = checked_framing(check, window, *options)
-    check_signal(check, x, framing)
-    devices.require_served("stft", "x", x, request.target)
-    wide, fields, backend = sum_dtype(x.dtype), tuple(framing), _named_backend(request)
-    widen, narrow = prims.converter(x.dtype, wide), prims.converter(wide, x.dtype)
-    weights = _window_in(wide, window, framing.win_length)
+    framing, operands = _checked_call("stft", x, options, window, request)
+    backend, narrow = _named_backend(request), prims.converter(sum_dtype(x.dtype), x.dtype)
 
     def as_complex(pairs: Tensor) -> Tensor:
         return _as_complex(pairs, backend="primitives")
 
-    finish = as_complex if check.flag("return_complex", return_complex) else narrow
+    finish = as_complex if Checks("stft").flag("return_complex", return_complex) else narrow
 
     def run(x: Tensor, window: Tensor | None) -> Tensor:
-        return finish(_stft(widen(x), weights(window), None, fields, backend=backend))
+        x, window = operands(x, window)
+        return finish(_stft(x, window, None, framing, backend=backend))
 
     return run
 
@@ -90,19 +102,13 @@ def _plan_stft(
 def _plan_spectrogram(
     x: Any, options: tuple, window: Any, power: Any, request: Request
 ) -> Function:
-    check = Checks("spectrogram")
-    framing, power = (
-        checked_framing(check, window, *options),
-        checked_power(check, power),
-    )
-    check_signal(check, x, framing)
-    devices.require_served("spectrogram", "x", x, request.target)
-    wide, fields, backend = sum_dtype(x.dtype), tuple(framing), _named_backend(request)
-    widen, narrow = prims.converter(x.dtype, wide), prims.converter(wide, x.dtype)
-    weights = _window_in(wide, window, framing.win_length)
+    framing, operands = _checked_call("spectrogram", x, options, window, request)
+    power, backend = checked_power(Checks("spectrogram"), power), _named_backend(request)
+    narrow = prims.converter(sum_dtype(x.dtype), x.dtype)
 
     def run(x: Tensor, window: Tensor | None) -> Tensor:
-        return narrow(_spectrogram(widen(x), weights(window), fields, power, backend=backend))
+        x, window = operands(x, window)
+        return narrow(_spectrogram(x, window, framing, power, backend=backend))
 
     return run
 
