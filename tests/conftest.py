@@ -35,7 +35,8 @@ def own_cache(tmp_path_factory):
 def isolated(tmp_path, monkeypatch):
     """MindSpore writes to the working directory, and its mode is global."""
     monkeypatch.chdir(tmp_path)
-    ms.set_context(mode=ms.PYNATIVE_MODE)
+    # An export that raises leaves the syntax level strict.
+    ms.set_context(mode=ms.PYNATIVE_MODE, jit_syntax_level=ms.LAX)
     # Each compile collects garbage, which would spend most of its time on imported modules.
     gc.freeze()
     yield
