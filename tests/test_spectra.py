@@ -20,6 +20,11 @@ RNG = np.random.default_rng(0)
 PAD_MODES = ("reflect", "constant", "replicate", "circular")
 
 
+@pytest.fixture(autouse=True)
+def same_noise_in_any_order():
+    RNG.bit_generator.state = np.random.default_rng(0).bit_generator.state
+
+
 def noise(*shape, dtype=np.float64):
     return RNG.standard_normal(shape).astype(dtype)
 
