@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -200,10 +201,10 @@ class DerivativeCheck:
         for cure in ("nested", "jit"):
             try:
                 network = self.subject.cured_gradient(cure, self.weighings)
-                if all(
-                    alike(a, b, epsilon)
-                    for a, b in zip(expected, self.subject.run(network, PYNATIVE))
-                ):
+                with warnings.catch_warnings():
+                    warnings.filterwarnings("ignore", "The nested gradient")
+                    results = self.subject.run(network, PYNATIVE)
+                if all(alike(a, b, epsilon) for a, b in zip(expected, results)):
                     cures.append(cure)
             except Exception:
                 continue
