@@ -160,7 +160,7 @@ def farthest_point_sample(
         cloud = split(_kept(xyz, usable, zero))
         # A start that is not finite is infinitely far from every point.
         anchors = prims.select(prims.expand(usable, 2), xyz, infinity)
-        anchors = prims.reshape(anchors, (batch * count, -1))
+        anchors = prims.reshape(anchors, (-1, prims.shape_of(xyz)[2]))
         offsets = prims.arange(0, batch * count, count)
         nearest = prims.expand(prims.select(usable, infinity, never), 1)
         rows = prims.zeros((npoint, batch), ms.int32)
