@@ -14,6 +14,7 @@ from mindspore import Tensor, nn, ops
 
 from . import context, source
 from .eager import is_recording
+from .tensors import cast
 
 _identity, _stop_gradient = ops.Identity(), ops.StopGradient()
 _clone = ops.auto_generate.Clone()
@@ -101,5 +102,7 @@ def copied(result: Any) -> Any:
         return tuple(map(copied, result))
     if context.device() == "Ascend":
         return _clone(result)
-    # The CPU has no bfloat16 kernel for Identity.
-    return result * 1 if result.dtype == ms.bfloat16 else _identity(result)
+    if result.dtype == ms.bfloat16:
+        # The CPU has no bfloat16 kernel for Identity.
+        return cast(cast(result, ms.float32), ms.bfloat16)
+    return _identity(result)
