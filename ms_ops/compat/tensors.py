@@ -14,11 +14,13 @@ cast = ops.Cast()
 reshape = ops.Reshape()
 shape_of = ops.Shape()
 _move, _negated, _zeros = ops.Primitive("TensorMove"), ops.Neg(), ops.Zeros()
+# TensorMove can round 64 bits to 32, and in MindSpore 2.7 it fails on an empty tensor.
+_COPIED_BY_NEGATION = (ms.float64, ms.int64) + (ms.float32, ms.float16, ms.int32) * IS_2_7
 
 
 def copy_in_graph(x: Tensor) -> Tensor:
-    """The compiler removes every public way to copy. TensorMove would round 64 bits to 32."""
-    return _negated(_negated(x)) if x.dtype in (ms.float64, ms.int64) else _move(x)
+    """The compiler removes every public way to copy."""
+    return _negated(_negated(x)) if x.dtype in _COPIED_BY_NEGATION else _move(x)
 
 
 def unchanged(x: Tensor) -> Tensor:
