@@ -101,7 +101,9 @@ def _masking(op: str, x: Spec, y: Spec, shape: Shape, target: Target) -> Functio
 
 def _needs_rule(x: Spec, y: Spec, target: Target) -> bool:
     """ReluGrad is its own derivative to any order, which spares an eager call a bprop."""
-    return not (target.eager and target.device == "CPU" and x.shape == y.shape)
+    # MindSpore 2.7 cannot make the zero gradient of a bfloat16 `x` by itself.
+    is_plain = x.shape == y.shape and x.dtype != ms.bfloat16
+    return not (target.eager and target.device == "CPU" and is_plain)
 
 
 def relu_grad_v3(x: Spec, y: Spec, shape: Shape, target: Target) -> Form:
