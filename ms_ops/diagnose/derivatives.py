@@ -231,6 +231,11 @@ class DerivativeCheck:
             if PYNATIVE in modes
             else []
         )
+        # MindSpore 2.7 can skip a change in place in both modes, and still differentiate it.
+        skipped = explanations.skipped_in_place(self.suspects) if modes == [GRAPH] else None
+        if skipped:
+            self.report.add(skipped)
+            return
         if len(guilty) == 1 and self.report.explain_by_finding_at(guilty[0].place, message):
             return
         cures = (
