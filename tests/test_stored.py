@@ -1,7 +1,8 @@
 """Models exported on `native` keep loading, and keep their answers.
 
 Each file in stored/ holds a MindIR, its inputs and its outputs, and is never replaced.
-`python -m tests.test_stored` writes those of new operators. Run it on the oldest MindSpore.
+`python -m tests.test_stored` adds those of new operators. Run it on the oldest MindSpore, which
+cannot load what a newer one exports.
 """
 
 import pickle
@@ -39,15 +40,36 @@ def numbered(stored, prefix):
     return [stored[name] for name in sorted(stored) if name.startswith(prefix)]
 
 
+def release(version):
+    return tuple(map(int, version.split(".")[:2]))
+
+
+def loadable(op):
+    """The operator's files that this MindSpore or an older one exported."""
+
+    def exporter(path):
+        with np.load(path) as stored:
+            return release(ModelProto.FromString(stored["mindir"].tobytes()).model_version)
+
+    paths = (*FOLDER.glob(f"{op}.npz"), *FOLDER.glob(f"{op}-*.npz"))
+    return [path for path in paths if exporter(path) <= release(ms.__version__)]
+
+
 @pytest.mark.parametrize("op", sorted({case.op for case in ONE_EACH}))
-def test_stored_model(op, graph_mode):
-    with np.load(FOLDER / f"{op}.npz") as stored:
+def test_stored_models(op, graph_mode, tmp_path):
+    assert loadable(op)
+    for path in loadable(op):
+        replay(path, tmp_path / f"{path.stem}.mindir")
+
+
+def replay(path, rebound):
+    with np.load(path) as stored:
         mindir = stored["mindir"].tobytes()
         inputs, outputs = numbered(stored, "input"), numbered(stored, "output")
     assert f"{LIBRARY}:MsOps".encode() in mindir
     Path("old.mindir").write_bytes(with_library(mindir, LIBRARY, "/old env/libms_ops_kernels.so"))
-    ms_ops.rebind_mindir("old.mindir", "model.mindir")
-    assert_same(ms.nn.GraphCell(ms.load("model.mindir"))(*tensors(inputs)), outputs, 1e-6)
+    ms_ops.rebind_mindir("old.mindir", rebound)
+    assert_same(ms.nn.GraphCell(ms.load(str(rebound)))(*tensors(inputs)), outputs, 1e-6)
 
 
 def test_rebinding_leaves_the_users_files_alone(graph_mode, monkeypatch):
@@ -114,5 +136,5 @@ def store(case, path):
 if __name__ == "__main__":
     ms.set_context(mode=ms.GRAPH_MODE)
     for case in ONE_EACH:
-        if not (FOLDER / f"{case.op}.npz").exists():
-            store(case, FOLDER / f"{case.op}.npz")
+        if not loadable(case.op):
+            store(case, FOLDER / f"{case.op}-{ms.__version__}.npz")
