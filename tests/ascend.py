@@ -34,7 +34,7 @@ os._exit(status)
         # With this set, a graph raises where it would move an operator to the CPU.
         environment["MS_DISABLE_KERNEL_BACKOFF"] = "1"
     done = run_process([sys.executable, "-c", script], environment, timeout=600)
-    assert done.returncode == 0, f"{done.returncode}: {done.stdout[-6000:] or done.stderr[-3000:]}"
+    assert done.returncode == 0, f"{done.returncode}: {done.stderr[-1500:]}{done.stdout[-6000:]}"
     return done.stdout
 
 

@@ -33,7 +33,9 @@ _VENDOR_SYMBOL = re.compile(
     r"acl|Hccl|hal[A-Z]|rt[A-Z]|Msprof|_ZN?K?2[gf]e|_ZT[VI]N2ge|_ZNK?16platform_ascendc|_ZNK?4gert"
     r"|mem(cpy|set)_s|Nnop|drv[A-Z]"
 )
-_EMPTY_LIBRARIES = "ge_runner graph msprofiler runtime platform c_sec nnopbase ascend_hal"
+# What the plugin of any supported MindSpore links to.
+_EMPTY_LIBRARIES = """ge_runner graph msprofiler runtime platform c_sec nnopbase ascend_hal slice
+error_manager acl_dvpp_mpi acl_dvpp_op aoe_executor cann_kb compress host_cpu_engine opskernel"""
 _RUNTIME_ALIASES = "hccl acl_op_compiler acl_tdt_channel"
 # The functions of libopapi that return a handle, that only return 0, and that opapi.cc defines.
 _HANDLES = "aclCreateFloatArray aclCreateBoolArray aclCreateTensorList aclCreateScalarList"
