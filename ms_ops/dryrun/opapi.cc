@@ -79,6 +79,11 @@ Tensor* aclCreateTensor(const int64_t* shape, uint64_t rank, int dtype, const in
   auto* tensor = new Tensor{Numbers(shape, shape + rank), steps, offset, dtype, data};
   return noted(tensor, tensor->text());
 }
+// A graph may make its executor before its tensors have memory. Tensors are never freed here.
+int aclSetTensorAddr(Executor*, size_t, Tensor* tensor, void* data) {
+  if (tensor) tensor->data = data;
+  return 0;
+}
 void* aclCreateScalar(void*, int dtype) { return noted(new int, "scalar:" + dtype_text(dtype)); }
 Numbers* aclCreateIntArray(const int64_t* values, uint64_t count) {
   return noted(new Numbers(values, values + count), list_text(values, count));
@@ -87,7 +92,7 @@ Numbers* aclCreateIntArray(const int64_t* values, uint64_t count) {
 int aclnnUnfoldGradGetWorkspaceSize(Tensor* grad_out, Numbers* input_sizes, int64_t dim,
                                     int64_t size, int64_t step, Tensor* grad_in,
                                     uint64_t* workspace, Executor** executor) {
-  const auto compute = [=, windows = *grad_out, signal = *grad_in, sizes = *input_sizes] {
+  const auto compute = [=, &windows = *grad_out, &signal = *grad_in, sizes = *input_sizes] {
     if (windows.dtype != kFloat32 || sizes != signal.shape) return;
     const int64_t inner = signal.size(dim + 1), count = windows.shape[dim];
     for (int64_t at = 0; at < signal.size(); ++at) signal[at] = 0;
@@ -107,7 +112,7 @@ int aclnnUnfoldGrad(void*, uint64_t, Executor* executor) { return run(executor);
 
 int aclnnReluGradV3GetWorkspaceSize(Tensor* x, Tensor* y, Tensor* z, uint64_t* workspace,
                                     Executor** executor) {
-  const auto compute = [x = *x, y = *y, z = *z] {
+  const auto compute = [&x = *x, &y = *y, &z = *z] {
     if (x.dtype != kFloat32) return;
     for (int64_t at = 0; at < z.size(); ++at) z[at] = x[at] > 0 ? y[at % y.size()] : 0;
   };
@@ -118,7 +123,7 @@ int aclnnReluGradV3(void*, uint64_t, Executor* executor) { return run(executor);
 
 int aclnnInplaceCopyGetWorkspaceSize(Tensor* to, Tensor* from, uint64_t* workspace,
                                      Executor** executor) {
-  const auto compute = [to = *to, from = *from] {
+  const auto compute = [&to = *to, &from = *from] {
     if (to.dtype != kFloat32 || from.dtype != kFloat32 || to.shape != from.shape) return;
     for (int64_t at = 0; at < to.size(); ++at) to[at] = from[at];
   };

@@ -42,9 +42,9 @@ _HANDLES = "aclCreateFloatArray aclCreateBoolArray aclCreateTensorList aclCreate
 _QUIET = """aclnnInit aclnnFinalize InitHugeMemThreadLocal UnInitHugeMemThreadLocal ReleaseHugeMem
 aclDestroyTensor aclDestroyScalar aclDestroyIntArray aclDestroyFloatArray aclDestroyBoolArray
 aclDestroyTensorList aclDestroyScalarList aclDestroyAclOpExecutor aclSetAclOpExecutorRepeatable
-aclSetTensorAddr aclSetDynamicTensorAddr"""
-_DEFINED = """aclCreateTensor aclCreateScalar aclCreateIntArray aclnnUnfoldGrad aclnnReluGradV3
-aclnnInplaceCopy"""
+aclSetDynamicTensorAddr"""
+_DEFINED = """aclCreateTensor aclCreateScalar aclCreateIntArray aclSetTensorAddr aclnnUnfoldGrad
+aclnnReluGradV3 aclnnInplaceCopy"""
 
 
 def _matching(patterns: tuple[str, ...]) -> list[Path]:
@@ -68,16 +68,9 @@ def _symbols(path: Path, *flags: str) -> set[str]:
 def _looked_up(pattern: bytes) -> set[str]:
     """Names that the plugins find with dlsym, which are strings and not symbols."""
     whole = re.compile(pattern + rb"(?=\0)")
-    names = set()
-    for path in _matching(_PLUGINS):
-        content = path.read_bytes()
-        starts_a_word = (
-            m
-            for m in whole.finditer(content)
-            if not re.match(rb"\w", content[m.start() - 1 : m.start()])
-        )
-        names |= {match[0].decode() for match in starts_a_word}
-    return names
+    return {
+        name.decode() for path in _matching(_PLUGINS) for name in whole.findall(path.read_bytes())
+    }
 
 
 def _stub(name: str) -> str:
@@ -110,7 +103,7 @@ def _build(folder: Path) -> None:
         name for path in _matching(_PLUGINS + _ALSO_LINKED) for name in _symbols(path, "-Du")
     )
     wanted = {*filter(_VENDOR_SYMBOL.match, undefined), "HcclSetConfig"}
-    wanted |= _looked_up(rb"acl(?:rt|op|mdl|tdt|prof)?[A-Z][A-Za-z0-9]+")
+    wanted |= _looked_up(rb"acl(?<!\wacl)(?:rt|op|mdl|tdt|prof)?[A-Z][A-Za-z0-9]+")
     wanted -= _symbols(home / "runtime.o", "--defined-only") | in_opapi
     (home / "stubs.c").write_text("".join(map(_stub, sorted(wanted))))
     library("ascendcl", "runtime.o", "-xc", "stubs.c")
@@ -118,7 +111,9 @@ def _build(folder: Path) -> None:
         library(name, "-xc", os.devnull)
     for name in _RUNTIME_ALIASES.split():
         (home / f"lib64/lib{name}.so").symlink_to("libascendcl.so")
-    operators = {name.removesuffix("GetWorkspaceSize") for name in _looked_up(rb"aclnn[A-Z]\w+")}
+    # The linker may put a name straight after a piece of another.
+    looked_up = _looked_up(rb"aclnn[A-Z](?:(?!aclnn)\w)+")
+    operators = {name.removesuffix("GetWorkspaceSize") for name in looked_up}
     kinds = {
         "OPERATOR": sorted(operators - in_opapi),
         "HANDLE": _HANDLES.split(),
