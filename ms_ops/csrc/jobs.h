@@ -24,8 +24,10 @@ struct WindowJob {
   DType dtype;
   int item_bytes;
   int64_t outer, length, inner, windows, size, step;
-  // Work is cut into tiles of rows x columns, numbered row-major within each slab.
+  // Work is cut into tiles of rows x columns, numbered row-major within each slab,
+  // or else down one strip of columns after another.
   int64_t tile_rows, tile_columns, row_tiles, column_tiles;
+  bool in_strips;
   // There are so few inner positions that a tile takes them all.
   bool narrow;
   bool stream;

@@ -23,6 +23,10 @@ constexpr int64_t kWideInner = 8;
 constexpr int64_t kWideColumns = 512;
 // Windows across a tile's border are read twice, so it has at least this many rows.
 constexpr int64_t kWideRows = 16;
+// A strip takes about this many items of each window, which is also how far it reads ahead.
+constexpr int64_t kStripItems = 2048;
+// Its rows are a multiple of this many items, the fewest that stream in a half type.
+constexpr int64_t kStripColumns = 128;
 // A signal of fewer than this many full tiles gets short ones, so that each thread has some.
 constexpr int64_t kEnoughTiles = 16, kShortTile = 512;
 static_assert(kWideRows * kWideColumns <= kTileSums && kWholeWindowBytes <= kTileBytes);
@@ -148,7 +152,14 @@ void unfold_grad(const Call& call) {
     job.tile_rows = job.inner == 1 ? kTileSums : kTileSums / kWideInner;
     if (job.outer * job.length < kEnoughTiles * kTileSums) job.tile_rows = kShortTile;
   } else {
-    job.tile_rows = std::max<int64_t>(kWideRows, kTileSums / 2 / job.tile_columns);
+    // In a strip, the windows that two tiles share are still in the cache for the second.
+    job.in_strips = job.inner > kWideColumns && job.step < job.size && job.length > 2 * kWideRows;
+    if (job.in_strips) {
+      job.tile_columns = std::clamp(kStripItems / job.size / kStripColumns * kStripColumns,
+                                    kStripColumns, kWideColumns);
+    }
+    job.tile_rows = job.in_strips ? kTileSums / job.tile_columns
+                                  : std::max(kWideRows, kTileSums / 2 / job.tile_columns);
     if (job.step <= job.tile_rows) job.tile_rows -= job.tile_rows % job.step;
   }
   // At a step of 1, each lane of a vector brings in one more window, so a wider one gains nothing.

@@ -47,6 +47,19 @@ void verify_window_geometries() {
   }
 }
 
+// Overlapping windows with many inner positions are added in strips, with several tiles each way.
+void verify_strips() {
+  std::mt19937_64 generator(0);
+  const auto choose = [&](int64_t bound) { return int64_t(generator() % bound); };
+  Draw draw(choose, 1);
+  for (const int64_t size : {2, 3, 5, 7, 16, 19, 70}) {
+    const Shape signal{2, 135 + choose(9), 513 + choose(200)};
+    const Trial trial = window_trial(draw, true, signal, size, size / 2);
+    const auto answers = trial.answers(trial.operands);
+    for (const char* set : kInstructionSets) verify(trial, answers, set, 2);
+  }
+}
+
 // Many queries for a few neighbours walk the tree in packets.
 void verify_packets() {
   std::mt19937_64 generator(0);
@@ -108,6 +121,7 @@ int main(int count, char** arguments) {
   }
   expect(refused > trials, "hostile calls were not refused");
   verify_window_geometries();
+  verify_strips();
   verify_packets();
   verify_mutual_searches();
   verify_large_clouds();

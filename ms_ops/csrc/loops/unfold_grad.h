@@ -23,13 +23,13 @@ template <int N, class T> MS_OPS_INLINE Vec<Sum<T>, N> widen_quads(const T* from
 // Reads up to three items past a row of `from`, and adds zeros up to three past a row of `sums`.
 template <class T>
 MS_OPS_INLINE void add_transposed(Sum<T>* sums, int64_t pitch, const T* from, int64_t size,
-                                  int64_t count, int64_t depth) {
+                                  int64_t count, int64_t depth, int64_t read_ahead) {
   constexpr int kWide = sizeof(T) == 8 ? kQuad : kLanes<float>;
   const auto add_columns = [&](int64_t i, auto width, int64_t present) MS_OPS_INLINED {
     constexpr int kN = decltype(width)::value;
     using Lanes = Vec<Sum<T>, kN>;
     for (int64_t j = 0; j < depth; j += kQuad) {
-      prefetch_range<kToSecondCache>(from + i * size, kReadAhead + j * kN * sizeof(T),
+      prefetch_range<kToSecondCache>(from + i * size, read_ahead + j * kN * sizeof(T),
                                      kN * kQuad * sizeof(T));
       Lanes block[kQuad];
       for (int k = 0; k < kQuad; ++k) {
@@ -52,6 +52,8 @@ template <class T> void add_wide_windows(const WindowJob job, int64_t first, int
   const int64_t pitch = job.inner * job.size, total = job.outer * job.windows * pitch;
   alignas(kLineBytes) Sum<T> sums[kTileSums + kQuad];
   Writer writer(job.stream);
+  // What a strip reads next is the same columns of the next window.
+  const int64_t read_ahead = job.in_strips ? pitch * sizeof(T) : kReadAhead;
   TileWalk tile(job, first, job.length, job.inner);
   for (; first < end; ++first, tile.next()) {
     const int64_t rows = tile.rows(), columns = tile.columns();
@@ -76,7 +78,7 @@ template <class T> void add_wide_windows(const WindowJob job, int64_t first, int
       if ((low - written) * columns >= kPiece) write_rows(low);
       Sum<T>* to = sums + low * columns;
       if (start + columns * job.size + kQuad <= total) {
-        add_transposed(to, columns, items + start, job.size, columns, depth);
+        add_transposed(to, columns, items + start, job.size, columns, depth, read_ahead);
         continue;
       }
       for (int64_t i = 0; i < columns; ++i) {
