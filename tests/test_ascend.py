@@ -15,6 +15,7 @@ import ms_ops
 from ms_ops import aclnn
 from ms_ops.__main__ import main
 from ms_ops.backends import cann
+from ms_ops.compat import private
 from ms_ops.compat.eager import recording_restored
 from ms_ops.dryrun import cann_dtypes
 
@@ -168,49 +169,73 @@ def test_launch_counts_and_the_call_after_an_error():
     on_the_stand_in(child_launch_counts)
 
 
-def child_cann(mode):
+def launching_only(name, cell, *arrays):
+    result, launches, _ = logged(lambda: cell(*tensors(arrays)))
+    assert [line.split()[0] for line in launches if "Grad" in line] == [name], launches
+    return result, launches
+
+
+def pullback(cell):
+    return Gradients(cell, sens=True)
+
+
+def second_order(cell, *arrays):
+    """A gradient is linear in its `sens`, so its own gradient there is the adjoint."""
+    return pullback(First(pullback(cell)))(*tensors(arrays))[1]
+
+
+def check_cann_unfold_grad(mode):
     ms.set_context(mode=MODES[mode])
     rng = np.random.default_rng(0)
-    x, y, signal = rng.standard_normal((3, 8, 2)).astype(np.float32)
-    windows = rng.standard_normal((3, 2, 3)).astype(np.float32)
-
-    def only(name, cell, *arrays):
-        result, launches, _ = logged(lambda: cell(*tensors(arrays)))
-        assert [line.split()[0] for line in launches if "Grad" in line] == [name], launches
-        return result, launches
-
-    pullback = partial(Gradients, sens=True)
-    unfold, relu = ms_ops.Unfold(0, 3, 2, backend="cann"), ms_ops.ReLU(backend="cann")
+    signal, windows = (rng.standard_normal(shape, np.float32) for shape in ((8, 2), (3, 2, 3)))
+    expected = reference.unfold_grad(windows, (8, 2), 0, 3, 2)
+    unfold = ms_ops.Unfold(0, 3, 2, backend="cann")
     overlap_add = ms_ops.UnfoldGrad([8, 2], -2, 3, 2, backend="cann")
-    summed, launches = only("aclnnUnfoldGrad", overlap_add, windows)
-    assert launches == ["aclnnUnfoldGrad f32[3,2,3] [8,2] dim=0 size=3 step=2 f32[8,2]"], launches
-    assert_same(summed, reference.unfold_grad(windows, (8, 2), 0, 3, 2))
-    assert_same(only("aclnnUnfoldGrad", pullback(unfold), signal, windows)[0], summed.asnumpy())
-    masked, launches = only("aclnnReluGradV3", ms_ops.ReluGradV3(backend="cann"), x, y)
-    assert len(launches) == 1
-    assert_same(masked, reference.relu_grad_v3(x, y))
-    assert_same(relu(Tensor(x)), reference.relu(x))
-    assert_same(pullback(relu)(Tensor(x), Tensor(y)), reference.relu_grad_v3(x, y))
-
-    # Second order: a gradient is linear in its `sens`, so its own gradient there is the adjoint.
-    for cell, arrays, expected in (
-        (relu, [x, y, signal], reference.relu_grad_v3(x, signal)),
-        (overlap_add, [windows, signal, windows], summed.asnumpy()),
-    ):
-        assert_same(pullback(First(pullback(cell)))(*tensors(arrays))[1], expected)
+    # Each call makes a new executor, and each must get the same arguments.
+    for _ in range(3):
+        summed, launches = launching_only("aclnnUnfoldGrad", overlap_add, windows)
+        assert launches == ["aclnnUnfoldGrad f32[3,2,3] [8,2] dim=0 size=3 step=2 f32[8,2]"]
+        assert_same(summed, expected)
+    assert_same(launching_only("aclnnUnfoldGrad", pullback(unfold), signal, windows)[0], expected)
+    assert_same(second_order(overlap_add, windows, signal, windows), expected)
 
     ms.set_context(mode=ms.PYNATIVE_MODE)
     size, executor = aclnn.unfold_grad_get_workspace_size(
         Tensor(windows), [8, 2], 0, 3, 2, backend="cann"
     )
     assert size == 0
-    assert_same(aclnn.unfold_grad(executor), summed.asnumpy())
-    assert logged(lambda: ms_ops.relu(Tensor(x)))[1] == ["aclnnGtTensor", "aclnnSWhere"]
+    assert_same(aclnn.unfold_grad(executor), expected)
     with pytest.raises(
         aclnn.AclnnError,
         match=r"'unfold_grad', the 'size' must be at most 88.*561002.*'primitives'",
     ):
         ms_ops.unfold_grad(ones(1, 2, 89), [89, 2], 0, 89, 1, backend="cann")
+
+
+def child_cann(mode):
+    if not private.LOSES_ACLNN_INTEGERS:
+        check_cann_unfold_grad(mode)
+    ms.set_context(mode=MODES[mode])
+    private.LOSES_ACLNN_INTEGERS = True
+    for call in (
+        lambda: ms_ops.UnfoldGrad([7], 0, 3, 2, backend="cann")(ones(3, 3)),
+        lambda: pullback(ms_ops.Unfold(0, 3, 2, backend="cann"))(ones(7), ones(3, 3)),
+    ):
+        refusal = pytest.raises(Exception, match=r"before 2\.10.*Use backend='primitives'")
+        with recording_restored(), refusal:
+            call()
+
+    x, y, z = np.random.default_rng(0).standard_normal((3, 8, 2), np.float32)
+    relu = ms_ops.ReLU(backend="cann")
+    masked, launches = launching_only("aclnnReluGradV3", ms_ops.ReluGradV3(backend="cann"), x, y)
+    assert len(launches) == 1
+    assert_same(masked, reference.relu_grad_v3(x, y))
+    assert_same(relu(Tensor(x)), reference.relu(x))
+    assert_same(pullback(relu)(Tensor(x), Tensor(y)), reference.relu_grad_v3(x, y))
+    assert_same(second_order(relu, x, y, z), reference.relu_grad_v3(x, z))
+
+    ms.set_context(mode=ms.PYNATIVE_MODE)
+    assert logged(lambda: ms_ops.relu(Tensor(x)))[1] == ["aclnnGtTensor", "aclnnSWhere"]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(shutil, "which", lambda name: None)
         with pytest.raises(

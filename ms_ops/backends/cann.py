@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import mindspore as ms
 from mindspore import ops
 
-from ..compat import rules, source
+from ..compat import private, rules, source
 from ..compat.build_folder import choose_build_folder
 from ..spec import Function, Shape, dtype_name, is_dynamic
 from .call import Call
@@ -51,6 +51,8 @@ def unavailable_reason(kernel: Any, call: Call) -> str | None:
         return "MindSpore compiles a callback for each aclnn operator, and g++ is not on the PATH"
     if not _has_operator(kernel.name):
         return f"this install of CANN has no {kernel.name}"
+    if kernel.attributes and private.LOSES_ACLNN_INTEGERS:
+        return f"MindSpore before 2.10 can hand {kernel.name} wrong integer arguments"
     if any(is_dynamic(value) for value in kernel.attributes if isinstance(value, tuple)):
         return f"{kernel.name} takes its sizes as constants, and these are dynamic"
     return None
