@@ -27,7 +27,7 @@ def _resizer(fill: Tensor) -> Function:
         batch, given = prims.shape_of(rows)
         # At least one is added and cut off again: some kernels refuse an empty tensor.
         missing = (length - given) * ((length - given) // 2**40 + 1) + 1
-        return _cut(_join((rows, prims.zeros((batch, missing), fill.dtype) + fill)), 0, length)
+        return _cut(_join((rows, prims.broadcast_to(fill, (batch, missing)))), 0, length)
 
     return resized
 
