@@ -28,6 +28,8 @@ struct WindowJob {
   // or else down one strip of columns after another.
   int64_t tile_rows, tile_columns, row_tiles, column_tiles;
   bool in_strips;
+  // The rows of one window do not stay in the second cache until the next window.
+  bool long_rows;
   // There are so few inner positions that a tile takes them all.
   bool narrow;
   bool stream;

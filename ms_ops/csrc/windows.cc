@@ -23,7 +23,7 @@ constexpr int64_t kWideInner = 8;
 constexpr int64_t kWideColumns = 512;
 // Windows across a tile's border are read twice, so it has at least this many rows.
 constexpr int64_t kWideRows = 16;
-// A strip takes about this many items of each window, which is also how far it reads ahead.
+// A strip takes about this many items of each window, which is long enough to stream.
 constexpr int64_t kStripItems = 2048;
 // Its rows are a multiple of this many items, the fewest that stream in a half type.
 constexpr int64_t kStripColumns = 128;
@@ -118,6 +118,7 @@ void unfold(const Call& call) {
   } else {
     const int64_t items = kTileBytes / job.item_bytes, line = kLineBytes / job.item_bytes;
     job.tile_columns = std::min(job.size, items / std::min(job.inner, line));
+    job.long_rows = job.inner * job.tile_columns * job.item_bytes > cache_bytes(2) / 2;
     job.tile_rows =
         job.inner <= line
             ? job.inner

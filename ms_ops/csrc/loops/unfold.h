@@ -88,9 +88,8 @@ template <class T> void unfold_parts(const WindowJob job, int64_t first, int64_t
     T* result =
         static_cast<T*>(job.result) + (slab * job.inner + tile.row) * job.size + tile.column;
     // Fetch the same part of the next window's new rows, or the next tile of very long rows.
-    const bool long_rows = job.inner * size * sizeof(T) > 4 * kTileBytes;
-    const int64_t ahead = (long_rows ? count : job.step * job.inner) * sizeof(T);
-    for (int64_t j = long_rows ? 0 : greater<int64_t>(0, size - job.step); j < size; ++j) {
+    const int64_t ahead = (job.long_rows ? count : job.step * job.inner) * sizeof(T);
+    for (int64_t j = job.long_rows ? 0 : greater<int64_t>(0, size - job.step); j < size; ++j) {
       prefetch_range<kToSecondCache>(signal + start + j * job.inner, ahead, count * sizeof(T));
     }
     const Matrices part{1, 0, size, count, job.inner};

@@ -52,8 +52,8 @@ template <class T> void add_wide_windows(const WindowJob job, int64_t first, int
   const int64_t pitch = job.inner * job.size, total = job.outer * job.windows * pitch;
   alignas(kLineBytes) Sum<T> sums[kTileSums + kQuad];
   Writer writer(job.stream);
-  // What a strip reads next is the same columns of the next window.
-  const int64_t read_ahead = job.in_strips ? pitch * sizeof(T) : kReadAhead;
+  // A strip fetches its columns of the window after the next: the next would come too late.
+  const int64_t read_ahead = job.in_strips ? 2 * pitch * sizeof(T) : kReadAhead;
   TileWalk tile(job, first, job.length, job.inner);
   for (; first < end; ++first, tile.next()) {
     const int64_t rows = tile.rows(), columns = tile.columns();
