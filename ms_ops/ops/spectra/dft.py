@@ -68,7 +68,8 @@ def forward(framing: Framing, dtype: Any, target: Target) -> Function:
         )
 
     def by_fft(frames: Tensor) -> Tensor:
-        return from_complex(prims.transpose(scaled(_rfft(frames, size, -1, None)), (0, 2, 1)))
+        z = scaled(_rfft(frames, size, -1, None))
+        return prims.transpose(_stack_first((_real(z), _imag(z))), (1, 3, 2, 0))
 
     return by_fft if basis is None else by_matrix
 
@@ -85,6 +86,7 @@ def adjoint(framing: Framing, dtype: Any, target: Target) -> Function:
         return prims.reshape(_times_transposed(rows, basis), (batch, count, size))
 
     def by_fft(spectrum: Tensor) -> Tensor:
-        return _irfft(scaled(prims.transpose(to_complex(spectrum), (0, 2, 1))), size, -1, None)
+        real, imaginary = _unstack_first(prims.transpose(spectrum, (3, 0, 2, 1)))
+        return _irfft(scaled(_complex(real, imaginary)), size, -1, None)
 
     return by_fft if basis is None else by_matrix
