@@ -82,6 +82,9 @@ def _adder(window: Window, dynamic: bool, target: Target) -> Function:
         return _add_by_lookup
     if target.device == "Ascend" and shape and size:
         return ascend.add_windows
+    # The CPU copies eager slices and transposes several times slower than those of a graph.
+    if target.eager and target.device == "CPU" and not dynamic:
+        return _add_by_col2im
     # Slices win while they are few, and long enough to be copied as runs.
     if 8 <= step < size <= (8 if dynamic else 3) * step:
         return _add_by_blocks
