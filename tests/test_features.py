@@ -319,6 +319,7 @@ def test_one_tensor_in_two_places_may_change_in_place(backend):
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(sys.version_info >= (3, 12), reason="MindSpore refuses the mode there")
 def test_bytecode_capture(backend):
     """In a process of its own, since the capture leaves hooks behind."""
     source = """
