@@ -7,6 +7,8 @@ from mindspore import Tensor
 
 import ms_ops
 from ms_ops.backends import native
+from ms_ops.ops.windows import primitives
+from ms_ops.ops.windows.geometry import Window
 
 from . import reference
 from .cases import DIFFERENTIABLE, over
@@ -41,6 +43,24 @@ def test_random_windows_and_masks(backend, seed):
     y = sprinkled(rng, np.where(rng.random(rank) < 0.4, 1, shape), dtype)
     masked = ms_ops.relu_grad_v3(strided(x, rng), strided(y, rng), backend=backend)
     assert_same(masked, reference.relu_grad_v3(x, y))
+
+
+@pytest.mark.parametrize("route", [primitives._add_by_blocks, primitives._add_transposed])
+@pytest.mark.parametrize("seed", range(20))
+def test_random_windows_on_the_routes_of_a_graph(route, seed):
+    """An eager call on the CPU takes neither, and a graph for each geometry would be slow."""
+    rng = np.random.default_rng(seed)
+    dtype, rank = rng.choice(["f4", "f8"]), int(rng.integers(1, 5))
+    shape, dim = rng.integers(1, 7, rank).tolist(), int(rng.integers(rank))
+    step = int(rng.integers(1, 20))
+    size = int(rng.integers(step + 1, 4 * step + 1))
+    shape[dim] = int(rng.integers(size, 200))
+    window = Window(tuple(shape), dim, size, step)
+    grad = sprinkled(rng, window.windows_shape, dtype)
+    with np.errstate(invalid="ignore"):
+        summed = reference.unfold_grad(grad, *window)
+    (grad,) = tensors([grad])
+    assert_same(route(window, grad.dtype)(grad, window.shape), summed)
 
 
 @over(
