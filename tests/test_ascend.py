@@ -213,15 +213,18 @@ def check_cann_unfold_grad(mode):
 
 
 def child_cann(mode):
-    if not private.LOSES_ACLNN_INTEGERS:
+    if int(ms.__version__.split(".")[1]) >= 10:
         check_cann_unfold_grad(mode)
+        # The refusal of earlier releases is checked here too.
+        private.LOSES_ACLNN_INTEGERS = True
     ms.set_context(mode=MODES[mode])
-    private.LOSES_ACLNN_INTEGERS = True
     for call in (
         lambda: ms_ops.UnfoldGrad([7], 0, 3, 2, backend="cann")(ones(3, 3)),
         lambda: pullback(ms_ops.Unfold(0, 3, 2, backend="cann"))(ones(7), ones(3, 3)),
     ):
-        refusal = pytest.raises(Exception, match=r"before 2\.10.*Use backend='primitives'")
+        refusal = pytest.raises(
+            ms_ops.BackendError, match=r"before 2\.10.*Use backend='primitives'"
+        )
         with recording_restored(), refusal:
             call()
 
