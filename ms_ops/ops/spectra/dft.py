@@ -68,6 +68,7 @@ def forward(framing: Framing, dtype: Any, target: Target) -> Function:
         )
 
     def by_fft(frames: Tensor) -> Tensor:
+        # One transpose moves both the frames and the pairs, where from_complex would add a second.
         z = scaled(_rfft(frames, size, -1, None))
         return prims.transpose(_stack_first((_real(z), _imag(z))), (1, 3, 2, 0))
 
@@ -86,6 +87,7 @@ def adjoint(framing: Framing, dtype: Any, target: Target) -> Function:
         return prims.reshape(_times_transposed(rows, basis), (batch, count, size))
 
     def by_fft(spectrum: Tensor) -> Tensor:
+        # One transpose moves both the frames and the pairs, where to_complex would add a second.
         real, imaginary = _unstack_first(prims.transpose(spectrum, (3, 0, 2, 1)))
         return _irfft(scaled(_complex(real, imaginary)), size, -1, None)
 

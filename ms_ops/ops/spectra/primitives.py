@@ -27,6 +27,7 @@ def _resizer(fill: Tensor) -> Function:
         batch, given = prims.shape_of(rows)
         # At least one is added and cut off again: some kernels refuse an empty tensor.
         missing = (length - given) * ((length - given) // 2**40 + 1) + 1
+        # Not zeros plus the fill: MindSpore 2.7 can fold those to the shape (0, 0).
         return _cut(_join((rows, prims.broadcast_to(fill, (batch, missing)))), 0, length)
 
     return resized
