@@ -8,7 +8,7 @@ from .diagnose.check import check
 from .diagnose.report import Finding, Report
 from .dispatch import CppKernel, Op, operator
 from .dispatch.choice import use_backend
-from .gradients import GradOperation, grad, value_and_grad
+from .gradients import GradOperation, grad, value_and_grad, vjp
 from .mindir import rebind_mindir
 from .ops.gathers import (
     GatherPoint,
@@ -93,4 +93,5 @@ __all__ = [
     "unfold_grad",
     "use_backend",
     "value_and_grad",
+    "vjp",
 ]

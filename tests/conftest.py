@@ -12,6 +12,7 @@ import pytest
 from mindspore.ops.primitive import _pynative_executor
 
 from ms_ops.backends import library
+from ms_ops.gradients import graphs
 
 MODES = {"pynative": ms.PYNATIVE_MODE, "graph": ms.GRAPH_MODE}
 
@@ -57,6 +58,14 @@ def graph_mode():
 @pytest.fixture(params=["native", "primitives"])
 def backend(request):
     return request.param
+
+
+@pytest.fixture
+def compiles(monkeypatch):
+    """Grows by one for each graph that a nested gradient makes."""
+    made, original = [], graphs.Graph.__init__
+    monkeypatch.setattr(graphs.Graph, "__init__", lambda *a: made.append(1) or original(*a))
+    return made
 
 
 @pytest.fixture

@@ -267,3 +267,20 @@ def test_selftest_refuses_the_stand_in(monkeypatch):
     monkeypatch.setenv(ms_ops.dryrun.standin.LOG_VARIABLE, "launches.txt")
     with pytest.raises(SystemExit, match="stand-in"):
         main(["selftest", "--device", "Ascend"])
+
+
+def child_nested_gradient_with_changes_in_place():
+    def block(x):
+        y = x * x
+        row = y[0]
+        y += x
+        y[1] = x[0]
+        y[:, 1] *= 2.0
+        return ms.mint.nn.functional.relu_(y) * row
+
+    _, launched, _ = logged(lambda: ms_ops.grad(ms_ops.grad(block))(ones(2, 3)))
+    assert any("InplaceAdd" in line for line in launched)
+
+
+def test_a_nested_gradient_follows_changes_in_place():
+    on_the_stand_in(child_nested_gradient_with_changes_in_place)

@@ -67,3 +67,24 @@ def test_a_users_own_col2im_keeps_its_vmap_rule():
     assert ms.vmap(ours)(ops.ones((2, 3, 6))).shape == (2, 8)
     with pytest.raises(ValueError, match="Col2Im"):
         ms.vmap(theirs)(ops.ones((2, 1, 1, 2, 3)))
+
+
+def test_a_gradient_leaves_no_patch_behind():
+    def attributes():
+        owners = (
+            Tensor,
+            ops.Mul,
+            ops.Primitive,
+            ops.GradOperation,
+            type(ops.primitive._pynative_executor),
+        )
+        return [dict(vars(owner)) for owner in owners]
+
+    def cubes(x):
+        during.append(attributes())
+        return x**3
+
+    before, during = attributes(), []
+    assert ms_ops.grad(ms_ops.grad(cubes))(Tensor(2.0)).item() == 12
+    assert all(old != new for old, new in zip(before, during[0]))
+    assert attributes() == before

@@ -1,7 +1,6 @@
 """Nested gradients in PyNative mode equal those of graph mode, or raise."""
 
 import functools
-import warnings
 
 import mindspore as ms
 import numpy as np
@@ -9,8 +8,6 @@ import pytest
 from mindspore import Tensor, nn, ops
 
 import ms_ops
-from ms_ops.compat.eager import recording_restored
-from ms_ops.gradients import compiled
 
 from .helpers import Call, assert_same, finish
 
@@ -48,14 +45,6 @@ def multiplied(x):
     return ops.matmul(x, x[0].T)
 
 
-@pytest.fixture
-def compiles(monkeypatch):
-    made, original = [], ms.jit
-    monkeypatch.setattr(compiled.ms, "jit", lambda function: made.append(1) or original(function))
-    monkeypatch.setattr(compiled, "_compiles", compiled.collections.Counter())
-    return made
-
-
 def in_graph_mode(function, *inputs):
     ms.set_context(mode=ms.GRAPH_MODE)
     result = finish(Call(function)(*inputs))
@@ -91,8 +80,10 @@ def test_a_captured_tensor_keeps_its_gradient_and_its_value(compiles):
         return (grad(lambda x: functools.partial(scaled)(dense(x)))(x) ** 2).sum()
 
     assert ms.grad(lambda v: penalty(v, ms.grad))(Tensor(3.0)).item() == 0
-    assert [ms_ops.grad(penalty)(Tensor(v)).item() for v in (3.0, 5.0, 1.0, 2.0)] == [24, 40, 8, 16]
-    assert len(compiles) == 1
+    assert ms_ops.grad(penalty)(Tensor(3.0)).item() == 24
+    compiles.clear()
+    assert [ms_ops.grad(penalty)(Tensor(v)).item() for v in (5.0, 1.0, 2.0)] == [40, 8, 16]
+    assert not compiles
 
 
 class Critic(nn.Cell):
@@ -118,7 +109,6 @@ class Penalty(nn.Cell):
     def construct(self, x):
         slope, (hidden,) = self.grad(self.critic, has_aux=True)(x)
         (score, _), for_weights = self.value_and_grad(self.critic, None, self.weights, True)(x)
-        # An auxiliary output carries no gradient, so only its shape is used.
         sens = ops.ones_like(hidden)
         (pulled,), pulled_weights = self.operation(self.critic, self.weights)(x, (score, sens))
         return (slope * pulled).sum() + (for_weights[0] * pulled_weights[0]).sum() * score
@@ -129,10 +119,15 @@ def test_weights_aux_sens_changing_shapes_and_one_compile(compiles):
     ours, stock = Penalty(critic, ms_ops), Penalty(critic, ms)
     weight = critic.first.weight
     direction = np.random.default_rng(0).standard_normal(weight.shape)
-    for x, gain, new_graphs in ((X, 1.0, 3), (X * 2, 1.0, 0), (X[:1], 1.0, 0), (X, 3.0, 3)):
+    for x, gain, is_new in (
+        (X, 1.0, True),
+        (X * 2, 1.0, False),
+        (X[:1], 1.0, True),
+        (X, 3.0, False),
+    ):
         before, critic.gain, x = len(compiles), gain, Tensor(x, ms.float64)
         slope = (ms_ops.grad(ours, None, ours.weights)(x)[0].asnumpy() * direction).sum()
-        assert len(compiles) - before == new_graphs
+        assert (len(compiles) > before) == is_new
         # MindSpore's own first derivatives are right, so differences of them are the oracle.
         start, ends = weight.asnumpy().copy(), []
         for by in (1e-4, -1e-4, 0.1):
@@ -164,12 +159,7 @@ def test_first_order_stays_eager(compiles):
 
     assert ms_ops.GradOperation()(with_try)(Tensor([3.0])).item() == 6
     assert not compiles
-    line = with_try.__code__.co_firstlineno + 1
-    with (
-        pytest.raises(RuntimeError, match=rf"test_gradients.py:{line}: Unsupported statement"),
-        recording_restored(),
-    ):
-        ms_ops.grad(ms_ops.grad(with_try))(Tensor([3.0]))
+    assert ms_ops.grad(ms_ops.grad(with_try))(Tensor([3.0])).item() == 2
 
 
 def test_an_error_in_a_closure_names_the_users_line():
@@ -180,26 +170,20 @@ def test_an_error_in_a_closure_names_the_users_line():
 
         return ms_ops.grad(inner)(v)
 
-    with (
-        pytest.raises(
-            RuntimeError, match=rf"test_gradients.py:{outer.__code__.co_firstlineno + 3}: "
-        ),
-        recording_restored(),
-    ):
+    with pytest.raises(AttributeError, match="no_such_method") as caught:
         ms_ops.grad(outer)(Tensor([3.0]))
+    assert caught.traceback[-1].lineno + 1 == outer.__code__.co_firstlineno + 3
 
 
-def test_a_new_number_on_each_step_is_seen_and_warns_once(compiles):
+def test_a_new_number_on_each_step_is_seen_and_needs_no_compile(compiles):
     def second(scale):
         return ms_ops.grad(ms_ops.grad(lambda x: x * x * scale))(Tensor([1.0])).item()
 
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        assert [second(scale) for scale in (1.0, 2.0, 3.0, 4.0, 1.0)] == [2, 4, 6, 8, 2]
-    assert len([w for w in caught if "compiled again and again" in str(w.message)]) == 1
-    assert len(compiles) == 4
+    assert second(1.0) == 2
+    compiles.clear()
+    assert [second(scale) for scale in (2.0, 3.0, 4.0, 1.0)] == [4, 6, 8, 2]
+    assert not compiles
     assert [second(Tensor(scale)) for scale in (5.0, 6.0)] == [10, 12]
-    assert len(compiles) == 5
 
 
 class Holder(nn.Cell):
@@ -221,8 +205,7 @@ def test_a_tensor_in_a_cell_is_never_stale_and_never_loses_its_gradient():
         cell.scale = x * 2
         return slope(x)
 
-    with pytest.raises(ValueError, match=r"scale' must be an argument"), recording_restored():
-        ms_ops.grad(through_the_cell)(Tensor(1.0))
+    assert ms_ops.grad(through_the_cell)(Tensor(1.0)).item() == 8
 
 
 def test_loose_layers_with_equal_names():

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import os
 import sys
 import threading
 import traceback
@@ -26,6 +27,15 @@ device: Callable[[], str] = (
     if _get_context and _keys
     else functools.partial(ms.get_context, "device_target")
 )
+
+
+# Set in each process that runs on the stand-in for CANN, to the file that lists its launches.
+STAND_IN_LOG = "MS_OPS_DRYRUN_LOG"
+
+
+def computes_values() -> bool:
+    """False on the stand-in for CANN, whose results are whatever was in memory."""
+    return STAND_IN_LOG not in os.environ
 
 
 class Compile(NamedTuple):

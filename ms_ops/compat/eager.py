@@ -52,16 +52,6 @@ def guard_eager_call(function: Callable[..., Any]) -> Callable[..., Any]:
     return run
 
 
-def carries_gradient(tensor: Any) -> bool:
-    """Whether a gradient that is being recorded flows through a tensor."""
-    return bool(getattr(tensor, "_requires_grad", True))
-
-
-def version_of(tensor: Any) -> int:
-    """Goes up each time that a tensor is changed in place."""
-    return tensor._version
-
-
 @contextlib.contextmanager
 def recording_restored() -> Iterator[None]:
     """A failed eager gradient leaves MindSpore recording, which breaks later jit calls."""

@@ -9,7 +9,7 @@ import sys
 import tempfile
 from collections import deque
 from collections.abc import Iterator
-from types import FrameType, ModuleType, SimpleNamespace
+from types import CodeType, FrameType, ModuleType, SimpleNamespace
 from typing import Any
 
 import mindspore as ms
@@ -18,7 +18,6 @@ from mindspore import Parameter, Tensor, nn
 
 from .. import places
 from ..compat import environment
-from ..gradients import closures
 
 _SEARCH_DEPTH = 3
 
@@ -85,8 +84,11 @@ class State:
 
     def notice_function(self, function: Any) -> None:
         if hasattr(function, "__code__"):
-            self.notice_names(function.__code__, function.__globals__)
-            self.notice(list(closures.captured(getattr(function, "__func__", function)).values()))
+            for code in _codes_in(function.__code__):
+                self.notice_names(code, function.__globals__)
+            for cell in function.__closure__ or ():
+                with contextlib.suppress(ValueError):  # It is not yet assigned.
+                    self.notice(cell.cell_contents)
             self.notice(getattr(function, "__self__", None))
 
     def reset_values(self) -> None:
@@ -102,6 +104,13 @@ class State:
         for cell, training in self.cells.values():
             if cell.training != training:
                 cell.set_train(training)
+
+
+def _codes_in(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _codes_in(constant)
 
 
 def _is_users_object(value: Any) -> bool:

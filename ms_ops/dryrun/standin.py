@@ -12,9 +12,9 @@ from pathlib import Path
 import mindspore as ms
 
 from .. import toolchain
+from ..compat import context
 
-# Set in each process that runs on the stand-in, to the file that gets a line for each launch.
-LOG_VARIABLE = "MS_OPS_DRYRUN_LOG"
+LOG_VARIABLE = context.STAND_IN_LOG
 
 _HERE = Path(__file__).resolve().parent
 _LIB = Path(ms.__file__).parent / "lib"

@@ -1,5 +1,5 @@
 """MindSpore's gradient functions, made right when they are nested in PyNative mode."""
 
-from .functions import GradOperation, grad, value_and_grad
+from .functions import GradOperation, grad, value_and_grad, vjp
 
-__all__ = ["GradOperation", "grad", "value_and_grad"]
+__all__ = ["GradOperation", "grad", "value_and_grad", "vjp"]

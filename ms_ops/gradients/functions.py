@@ -1,47 +1,29 @@
-"""The three gradient functions. In a graph, and at first order, they are MindSpore's own."""
+"""The gradient functions. In a graph, and at first order, they are MindSpore's own."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable
-from typing import Any, NamedTuple
+from typing import Any
 
 import mindspore as ms
 from mindspore import ops
 
+from ..compat.autograd import Request
 from ..compat.eager import is_recording
 from ..compat.tracing import is_traced
 from ..spec import Function
-from . import compiled
-from .capture import Capture, Writer
+from . import nested
 
 
-class _Recipe(NamedTuple):
-    """How MindSpore makes a gradient: ``make(fn, *options)``."""
-
-    make: Any
-    identity: Hashable  # of `make`
-    options: tuple
-
-    def key(self, capture: Capture) -> Hashable:
-        return self.identity, capture.lift(self.options, "weights", movable=False).key
-
-    def expression(self, writer: Writer, function: str) -> str:
-        options = "".join(f", {writer.name(option)}" for option in self.options)
-        return f"{writer.name(self.make)}({function}{options})"
-
-
-def _nestable(stock: Function, fn: Any, make: Any, identity: Hashable, options: tuple) -> Function:
+def _nestable(stock: Function) -> Function:
     def eager(arguments: tuple, keywords: dict[str, Any]) -> Any:
-        if is_recording():
-            return compiled.run(gradient, arguments, keywords)
-        return stock(*arguments, **keywords)
+        with nested.inner_gradients_recorded():
+            return stock(*nested.safe_operands(arguments), **keywords)
 
     def gradient(*arguments: Any, **keywords: Any) -> Any:
         if is_traced():
             return stock(*arguments, **keywords)
         return eager(arguments, keywords)
 
-    gradient.gradient_of = _Recipe(make, identity, options), fn  # type: ignore[attr-defined]
     return gradient
 
 
@@ -55,12 +37,12 @@ def grad(
 ) -> Function:
     """``mindspore.grad``, with the same arguments and results, but right when it is nested.
 
-    In PyNative mode, a gradient that is itself being differentiated is compiled. Tensors that
-    ``fn`` captures become arguments of that graph, so they keep their gradients.
+    In PyNative mode, a gradient that is itself being differentiated runs ``fn`` once, eagerly, and
+    differentiates the operators that it saw. So ``fn`` may be any Python.
 
     Raises:
-        RuntimeError: The gradient is nested, and ``fn`` does not compile.
-        ValueError: It is nested, and a Cell or other object holds a tensor that needs a gradient.
+        RuntimeError: The gradient is nested, and an operator has no derivative of that order. The
+            message names the operator and the line that calls it.
 
     Examples:
         >>> def cubes(x):
@@ -72,7 +54,7 @@ def grad(
     # MindSpore 2.7 has no sens_param here.
     options = options + (True,) if sens_param else options
     stock = ms.grad(fn, *options)
-    return stock if is_traced() else _nestable(stock, fn, ms.grad, "grad", options)
+    return stock if is_traced() else _nestable(stock)
 
 
 def value_and_grad(
@@ -87,15 +69,61 @@ def value_and_grad(
     options: tuple = (grad_position, weights, has_aux, return_ids)
     options = options + (True,) if sens_param else options
     stock = ms.value_and_grad(fn, *options)
-    if is_traced():
-        return stock
-    return _nestable(stock, fn, ms.value_and_grad, "value_and_grad", options)
+    return stock if is_traced() else _nestable(stock)
 
 
 class GradOperation(ops.GradOperation):
     """``mindspore.ops.GradOperation``, made right when it is nested as :func:`grad` is."""
 
     def __call__(self, fn: Any, weights: Any = None) -> Function:
-        flags = self.get_all, self.get_by_list, self.sens_param
-        options = (weights,) if self.get_by_list else ()
-        return _nestable(super().__call__(fn, weights), fn, self, flags, options)
+        return _nestable(super().__call__(fn, weights))
+
+
+def _eager_vjp(fn: Any, inputs: tuple, weights: Any, has_aux: bool) -> tuple:
+    with nested.inner_gradients_recorded():
+        if not is_recording():
+            result, pull, *aux = ms.vjp(
+                fn, *nested.safe_operands(inputs), weights=weights, has_aux=has_aux
+            )
+            return result, _nestable_pullback(pull, fn, inputs, weights, has_aux), *aux
+        result, gradients = nested.recorded_vjp(fn, inputs)
+
+    def pullback(*cotangents: Any) -> Any:
+        cotangent = cotangents[0] if len(cotangents) == 1 else cotangents
+        with nested.inner_gradients_recorded():
+            return gradients(Request(None, weights, has_aux=has_aux), cotangent)
+
+    if not has_aux:
+        return result, pullback
+    nested.require_aux(result)
+    return result[0], pullback, result[1] if len(result) == 2 else result[1:]
+
+
+def _nestable_pullback(stock: Function, *call: Any) -> Function:
+    """A pullback that was made outside any gradient may yet be called under one."""
+
+    def eager(*cotangents: Any) -> Any:
+        with nested.inner_gradients_recorded():
+            return (_eager_vjp(*call)[1] if is_recording() else stock)(*cotangents)
+
+    def pullback(*cotangents: Any) -> Any:
+        if is_traced():
+            return stock(*cotangents)
+        return eager(*cotangents)
+
+    return pullback
+
+
+def vjp(fn: Any, *inputs: Any, weights: Any = None, has_aux: bool = False) -> tuple:
+    """``mindspore.vjp``, made right when it is nested as :func:`grad` is.
+
+    Examples:
+        >>> def pulled(x):
+        ...     _, pullback = ms_ops.vjp(lambda x: ms.ops.cat([x, x]) ** 3, x)
+        ...     return pullback(ms.ops.ones(4))[0]
+        >>> ms_ops.grad(pulled)(ms.Tensor([1.0, 2.0])).tolist()
+        [12.0, 24.0]
+    """
+    if is_traced():
+        return ms.vjp(fn, *inputs, weights=weights, has_aux=has_aux)
+    return _eager_vjp(fn, inputs, weights, has_aux)

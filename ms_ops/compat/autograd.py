@@ -1,0 +1,198 @@
+"""Reads the graph that PyNative mode records for a gradient, and takes over inner gradients.
+
+Pinned by tests/test_nested_gradients.py.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any, Callable, NamedTuple
+
+import mindspore as ms
+from mindspore import Tensor, ops
+
+from .eager import is_recording
+from .patches import Patch, Patches
+from .private import find
+
+_FEATURE = "nested gradients in PyNative mode"
+_Grad = find("mindspore.ops.composite:_Grad", _FEATURE)
+_GRAD_FUNCTIONS = find("mindspore.ops.function.grad:grad_func", _FEATURE)
+_Jit = find(f"{ms.jit.__module__}:_JitExecutor", _FEATURE)
+_executor = find("mindspore.ops.primitive:_pynative_executor", _FEATURE)
+# (positions, weights, gradients) -> the result under return_ids.
+with_ids = find("mindspore.ops.composite.base:_combine_with_ids", _FEATURE)
+
+Function = Callable[..., Any]
+
+
+def is_tracked(tensor: Tensor) -> bool:
+    """Whether a gradient that is being recorded flows through a tensor."""
+    return tensor._requires_grad
+
+
+def track(tensor: Tensor) -> None:
+    tensor._requires_grad = True
+
+
+def is_in_backward_pass() -> bool:
+    """Whether MindSpore is calling a backward rule that is written in Python."""
+    backward = type(_executor).grad.__code__
+    return any(frame.f_code is backward for frame, _ in traceback.walk_stack(sys._getframe()))
+
+
+def origin(tensor: Tensor) -> Hashable:
+    """Equal for tracked tensors that are one to the gradient, as ``x`` and ``Tensor(x)`` are."""
+    node = tensor._grad_node
+    if node is None or node.is_leaf():
+        return node and (node.name(), memory(tensor))
+    return node._sequence_nr(), tensor._output_index
+
+
+def memory(tensor: Tensor) -> int:
+    """An address that a tensor shares with its views."""
+    # A tensor that no operator has read yet has no device memory.
+    with contextlib.suppress(RuntimeError):
+        return tensor.untyped_storage().data_ptr() or id(tensor)
+    return id(tensor)
+
+
+def age(tensor: Tensor) -> int:
+    """The number of the operator that made a tracked tensor. Later operators have higher ones."""
+    return tensor._grad_node._sequence_nr()
+
+
+def operator_between(tensor: Tensor, sources: Sequence[Tensor], since: int) -> str | None:
+    """The operator that made ``tensor``, if it came from a source at age ``since`` or later."""
+    first = tensor._grad_node
+    if first is None or first.is_leaf() or first._sequence_nr() < since:
+        return None
+
+    def key(node: Any) -> Any:
+        return node.name() if node.is_leaf() else node._sequence_nr()
+
+    wanted = {key(source._grad_node) for source in sources if source._grad_node}
+    pending, seen = [first], set()
+    while pending:
+        node = pending.pop()
+        if key(node) in wanted:
+            return first.name()
+        if not node.is_leaf() and key(node) >= since and key(node) not in seen:
+            seen.add(key(node))
+            pending += [earlier for earlier, _ in node.next_functions if earlier]
+    return None
+
+
+@contextlib.contextmanager
+def recording(enabled: bool = True) -> Iterator[None]:
+    """Lets the gradient in progress record operators, or keeps it from doing so."""
+    before = _executor.enable_grad()
+    _executor.set_enable_grad(enabled)
+    try:
+        yield
+    finally:
+        _executor.set_enable_grad(before)
+
+
+# A jit function that fails to compile erases the record of the gradient in progress.
+_record_kept = Patches(lambda: [(type(_executor), "clear_res", lambda _: lambda executor: None)])
+
+
+@contextlib.contextmanager
+def compiling_aside() -> Iterator[None]:
+    """Runs jit functions out of the sight of the gradient in progress."""
+    with recording(False), _record_kept:
+        yield
+
+
+def compile_only(function: Function, *operands: Tensor) -> None:
+    _Jit(function, time.time_ns()).compile(function.__name__, *operands)
+
+
+class Request(NamedTuple):
+    """What one of MindSpore's gradient functions was asked for."""
+
+    positions: tuple[int, ...] | None  # of the arguments; None for all of them
+    weights: Any  # None if they are not asked for
+    takes_cotangent: bool = False
+    has_aux: bool = False
+    returns_value: bool = False
+    returns_ids: bool = False
+
+
+def _request(operation: Any, weights: Any, positions: Any) -> Request:
+    if operation.get_all:
+        positions = None
+    elif not getattr(operation, "get_by_position", False):
+        positions = () if operation.get_by_list else (0,)
+    return Request(
+        positions,
+        (() if weights is None else weights) if operation.get_by_list else None,
+        operation.sens_param,
+        *(getattr(operation, flag, False) for flag in ("has_aux", "get_value", "return_ids")),
+    )
+
+
+class InnerGradients(threading.local):
+    """While ``takeover`` is entered and ``depth`` is not 0, a gradient under another is ours.
+
+    Args:
+        gradient: Called as ``gradient(function, request, *arguments, **keywords)``.
+        vjp: Called as ``vjp(function, inputs)``. It returns the function's result, and a function
+            of ``(request, cotangent)``.
+    """
+
+    depth = 0
+
+    def __init__(self, gradient: Function, vjp: Function) -> None:
+        self.gradient, self.vjp = gradient, vjp
+        self.pullbacks: dict[tuple[int, ...], Function] = {}
+
+    def _is_inner(self) -> bool:
+        return bool(self.depth) and is_recording()
+
+    def _call(self, original: Function) -> Function:
+        @functools.wraps(original)
+        def call(operation: Any, fn: Any, weights: Any = None, *positions: Any) -> Function:
+            # A gradient function calls a second operation, with this flag, each time that it runs.
+            if not (operation.pynative_ and self._is_inner()):
+                return original(operation, fn, weights, *positions)
+            request = _request(operation, weights, positions[0] if positions else ())
+            return functools.partial(self.gradient, fn, request)
+
+        return call
+
+    def _vjp_forward(self, original: Function) -> Function:
+        def forward(fn: Any, *inputs: Any) -> Any:
+            if not self._is_inner():
+                return original(fn, *inputs)
+            result, self.pullbacks[tuple(map(id, (fn, *inputs)))] = self.vjp(fn, inputs)
+            return result
+
+        return forward
+
+    def _vjp_backward(self, original: Function) -> Function:
+        def backward(fn: Any, operation: Any, weights: Any, _: Any, aux: bool, *given: Any) -> Any:
+            pull = self.pullbacks.pop(tuple(map(id, (fn, *given[:-1]))), None)
+            if pull is None:
+                return original(fn, operation, weights, None, aux, *given)
+            return pull(Request(None, weights, has_aux=aux), given[-1])
+
+        return backward
+
+    def patches(self) -> Patches:
+        def listed() -> Iterator[Patch]:
+            yield ops.GradOperation, "__call__", self._call
+            yield _Grad, "__call__", self._call
+            # Where these two are missing, mindspore.vjp goes through _Grad.
+            if hasattr(_GRAD_FUNCTIONS, "_pynative_func_grad_forward"):
+                yield _GRAD_FUNCTIONS, "_pynative_func_grad_forward", self._vjp_forward
+                yield _GRAD_FUNCTIONS, "_pynative_func_grad_backward", self._vjp_backward
+
+        return Patches(listed)

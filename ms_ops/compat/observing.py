@@ -1,0 +1,279 @@
+"""Shows an observer every operator that eager code calls, before it runs.
+
+MindSpore has no hook for that. Its JitContext hears of a call only afterwards, too late for a
+change in place, and not of Tensor methods at all. So each entry point is wrapped while
+``entry_points`` is entered. Pinned by tests/test_nested_gradients.py.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import sys
+import threading
+from collections.abc import Iterator
+from typing import Any, Callable, NamedTuple, NoReturn, Protocol
+
+import mindspore as ms
+from mindspore import Tensor, nn, ops
+
+from . import rules
+from .patches import Patch, Patches
+from .private import find
+
+_FEATURE = "nested gradients in PyNative mode"
+_METHODS = find("mindspore.common._tensor_cpp_method:tensor_cpp_methods", _FEATURE)
+_OVERLOADS = find("mindspore.ops:functional_overload", _FEATURE)
+_INNER_PRIMITIVES = find("mindspore.ops.auto_generate:pyboost_inner_prim", _FEATURE)
+_Executor = find("mindspore.ops.primitive:_pynative_executor.__class__", _FEATURE)
+_Jit = find(f"{ms.jit.__module__}:_JitExecutor", _FEATURE)
+_Vmap = find("mindspore.ops.composite:_Vmap", _FEATURE)
+_Function = find("mindspore.common._grad_function:_Function", _FEATURE)
+_RecomputeCell = find("mindspore.common.recompute:_RecomputeCell", _FEATURE)
+_CellHook = find("mindspore.ops.operations._inner_ops:CellBackwardHook", _FEATURE)
+# The primitives of these modules launch a kernel. Others, such as a constexpr, are plain Python.
+_KERNEL_MODULES = (
+    ".gen_ops_prim",
+    ".ops_def",
+    ".custom_ops",
+    ".array_ops",
+    ".math_ops",
+    ".nn_ops",
+    "._grad_ops",
+    ".comm_ops",
+)
+
+Function = Callable[..., Any]
+
+
+class Call(NamedTuple):
+    """One call of an operator."""
+
+    name: str
+    callee: Any  # what a graph would call, or None for the method `name` of the first argument
+    run: Function  # takes the arguments and keywords
+    arguments: tuple
+    keywords: dict[str, Any]
+
+
+class Observer(Protocol):
+    def operator(self, call: Call) -> Any:
+        """Runs the call, and returns its result."""
+
+    def with_rule(self, name: str, run: Function, operands: tuple, rule: Function) -> Any:
+        """Returns ``run()``, whose gradients are ``rule(operands, result, cotangents)``."""
+
+    def mapped(self, function: Function, in_axes: Any, out_axes: Any) -> Function:
+        """Stands in for ``mindspore.vmap``."""
+
+
+class _State(threading.local):
+    observer: Any = None
+
+
+_state = _State()
+
+
+def observer() -> Any:
+    """This thread's observer, or None."""
+    return _state.observer
+
+
+@contextlib.contextmanager
+def observed_by(new: Observer | None) -> Iterator[None]:
+    old, _state.observer = _state.observer, new
+    try:
+        yield
+    finally:
+        _state.observer = old
+
+
+def _observed(handle: Function) -> Function:
+    """Makes a patch of ``handle(observer, original, *arguments, **keywords)``."""
+
+    def replace(original: Function) -> Function:
+        @functools.wraps(original)
+        def entry(*arguments: Any, **keywords: Any) -> Any:
+            if _state.observer is None:
+                return original(*arguments, **keywords)
+            return handle(_state.observer, original, *arguments, **keywords)
+
+        return entry
+
+    return replace
+
+
+def _unobserved(function: Function, /, *arguments: Any, **keywords: Any) -> Any:
+    old, _state.observer = _state.observer, None
+    try:
+        return function(*arguments, **keywords)
+    finally:
+        _state.observer = old
+
+
+def _cell_hooks(seer: Observer, _: Any, primitive: Any, given: Any) -> Any:
+    """The identity that carries a Cell's backward hooks, on its operands and then on its results.
+
+    MindSpore's own takes every second gradient for that of the operands. A nested gradient also
+    reaches the operands alone, and would leave it out of step for good.
+    """
+    cell, hooks = primitive.cell, primitive.hook_dict()
+    is_pre_hook = primitive is cell._cell_backward_pre_hook
+    opened = vars(seer).setdefault("cells_entered", {})
+    is_result = is_pre_hook or id(primitive) in opened
+    noted = opened.pop(id(primitive), []) if is_result else opened.setdefault(id(primitive), [])
+    items = given if isinstance(given, tuple) else (given,)
+    tensors = [item for item in items if isinstance(item, Tensor)]
+
+    def rule(*operands: Any) -> tuple:
+        gradients = operands[-1] if isinstance(operands[-1], tuple) else operands[-1:]
+        if is_result and not is_pre_hook:
+            noted[:] = [gradients]
+        elif is_pre_hook or noted:
+            of_results = [] if is_pre_hook else [noted.pop()]
+            for hook in hooks.values():
+                changed = hook(cell, gradients, *of_results)
+                changed = gradients if changed is None else changed
+                gradients = changed if isinstance(changed, tuple) else (changed,)
+        return gradients
+
+    if not tensors:
+        return given
+    copies = iter(rules.when_eager(lambda *x: rules.copied(x), rule, len(tensors))(*tensors))
+    items = tuple(next(copies) if isinstance(item, Tensor) else item for item in items)
+    return items if isinstance(given, tuple) else items[0]
+
+
+def _python_rule(primitive: Any) -> Function | None:
+    if isinstance(primitive, ops.InsertGradientOf):
+        return lambda operands, result, cotangents: (primitive.f(cotangents),)
+    if isinstance(primitive, ops.Custom) and primitive.bprop:
+        return lambda operands, result, cotangents: primitive.bprop(*operands, result, cotangents)
+    return None
+
+
+def _primitive(seer: Observer, original: Function, primitive: Any, /, *a: Any, **k: Any) -> Any:
+    run, rule = functools.partial(_unobserved, original, primitive), _python_rule(primitive)
+    if rule:
+        return seer.with_rule(primitive.name, functools.partial(run, *a, **k), a, rule)
+    name = getattr(primitive, "name", None) or type(primitive).__name__[len("_Pyboost") : -4]
+    return seer.operator(Call(name, primitive, run, a, k))
+
+
+def _method(name: str, seer: Observer, original: Function, /, *a: Any, **k: Any) -> Any:
+    return seer.operator(Call(name, None, original, a, k))
+
+
+def _overload(name: str, seer: Observer, original: Function, own: Any, /, *a: Any, **k: Any) -> Any:
+    run = functools.partial(original, own)
+    return seer.operator(Call(name, getattr(_OVERLOADS, name), run, a, k))
+
+
+def _cell_with_bprop(
+    seer: Observer, original: Function, executor: Any, cell: Any, output: Any, /, *a: Any, **k: Any
+) -> Any:
+    given, weights = (*a, *k.values()), tuple(getattr(cell, "internal_params", ()))
+
+    def rule(operands: tuple, result: Any, cotangents: Any) -> Any:
+        gradients = cell.bprop(*operands[: len(given)], result, cotangents)
+        gradients = tuple(gradients) if isinstance(gradients, (tuple, list)) else (gradients,)
+        by_weight: dict[int, Any] = {}
+        if len(gradients) == 2 and isinstance(gradients[1], dict):
+            by_weight = {id(weight): gradient for weight, gradient in gradients[1].items()}
+            gradients = gradients[0] if isinstance(gradients[0], tuple) else gradients[:1]
+        return (*gradients, *(by_weight.get(id(weight)) for weight in weights))
+
+    run = functools.partial(original, executor, cell, output, *a, **k)
+    return seer.with_rule(type(cell).__name__, run, given + weights, rule)
+
+
+def _function_with_backward(seer: Observer, apply: Function, kind: Any, /, *a: Any) -> Any:
+    contexts = []
+    # The one method that is handed the context.
+    method = (
+        "setup_context"
+        if getattr(kind, "setup_context", None) != getattr(_Function, "setup_context", None)
+        else "forward"
+    )
+    own = getattr(kind, method)
+
+    def noting(context: Any, *others: Any) -> Any:
+        contexts.append(context)
+        return own(context, *others)
+
+    def run() -> Any:
+        with Patches(lambda: [(kind, method, lambda _: staticmethod(noting))]):
+            return _unobserved(apply, kind, *a)
+
+    def rule(operands: tuple, result: Any, cotangents: Any) -> Any:
+        given = cotangents if isinstance(cotangents, tuple) else (cotangents,)
+        gradients = kind.backward(contexts[0], *given)
+        return gradients if isinstance(gradients, tuple) else (gradients,)
+
+    return seer.with_rule(kind.__name__, run, a, rule)
+
+
+def _jit(seer: Observer, original: Function, executor: Any, /, *a: Any, **k: Any) -> Any:
+    """A jit function runs as its Python, but for the transform of ``ops.jet``, which has none."""
+    if executor.fn.__name__ != "after_taylor_grad":
+        return executor.fn(*a, **k)
+    run = functools.partial(_unobserved, original, executor)
+    return seer.operator(Call("jet", executor.fn, run, a, k))
+
+
+def _loaded_graph(seer: Observer, original: Function, cell: Any, /, *a: Any, **k: Any) -> Any:
+    def rule(*_: Any) -> NoReturn:
+        raise RuntimeError("A nested gradient cannot pass through a GraphCell. Use its own Cell.")
+
+    def run() -> Any:
+        # Untracked results would count as constants.
+        return _unobserved(rules.when_eager(lambda *x: original(cell, *x, **k), rule, len(a)), *a)
+
+    return seer.with_rule("GraphCell", run, a, rule)
+
+
+def _vmap(seer: Observer, _: Any, own: Any, fn: Any, in_axes: Any = 0, out_axes: Any = 0) -> Any:
+    return seer.mapped(fn, in_axes, out_axes)
+
+
+def _without_recompute(seer: Observer, _: Any, cell: Any, /, *a: Any, **k: Any) -> Any:
+    """Its bprop works only once, and a nested gradient needs it twice."""
+    k.pop("save_rng_state", None)
+    return cell.net(*a, **k)
+
+
+def _subclasses(kind: Any) -> Iterator[type]:
+    for child in kind.__subclasses__():
+        yield child
+        yield from _subclasses(child)
+
+
+def _entry_points() -> Iterator[Patch]:
+    for needed in (_METHODS, _OVERLOADS, _INNER_PRIMITIVES):
+        if not needed:
+            raise RuntimeError(needed.message)
+    kinds = {
+        kind for kind in _subclasses(ops.Primitive) if kind.__module__.endswith(_KERNEL_MODULES)
+    }
+    kinds.add(ops.Primitive)
+    kinds |= {kind for name, kind in vars(_INNER_PRIMITIVES).items() if name.startswith("_Pyboost")}
+    for kind in kinds:
+        if "__call__" in vars(kind):
+            yield kind, "__call__", _observed(_primitive)
+    for name in (*_METHODS, "__getitem__", "__setitem__", "assign_value_cpp"):
+        if not isinstance(getattr(Tensor, name), type(_entry_points)):
+            yield Tensor, name, _observed(functools.partial(_method, name))
+    for attribute, instance in vars(sys.modules[_OVERLOADS.__name__]).items():
+        name = attribute[1:].removesuffix("_instance")
+        if attribute.endswith("_instance") and hasattr(_OVERLOADS, name):
+            yield type(instance), "__call__", _observed(functools.partial(_overload, name))
+    yield _CellHook, "__call__", _observed(_cell_hooks)
+    yield _Executor, "call_custom_bprop", _observed(_cell_with_bprop)
+    yield _Function, "apply", lambda f: classmethod(_observed(_function_with_backward)(f.__func__))
+    yield _Jit, "__call__", _observed(_jit)
+    yield nn.GraphCell, "__call__", _observed(_loaded_graph)
+    yield _Vmap, "__call__", _observed(_vmap)
+    yield _RecomputeCell, "__call__", _observed(_without_recompute)
+
+
+entry_points = Patches(_entry_points)

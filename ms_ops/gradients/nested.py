@@ -1,0 +1,180 @@
+"""A gradient under another one in PyNative mode: record the function, then sweep the record."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import mindspore as ms
+from mindspore import Parameter, Tensor, ops
+
+from ..compat import autograd, eager, observing
+from ..compat.autograd import Request
+from ..spec import Function
+from . import sweep
+from .nests import leaves, mapped, paired
+from .tape import Tape, Value
+
+_NO_COTANGENT = object()
+_ANY = Tensor(0.0, ms.float32)
+
+
+class _Recorded:
+    """One eager call of a function, kept so that it can be differentiated."""
+
+    def __init__(
+        self, fn: Any, arguments: tuple, keywords: dict[str, Any], request: Request
+    ) -> None:
+        given = [*arguments, *keywords.values()]
+        positions = range(len(given)) if request.positions is None else request.positions
+        if request.weights is not None and not given:
+            positions = ()
+        if any(position >= len(given) for position in positions):
+            raise ValueError(
+                f"For 'grad', the 'grad_position' must be below the number of arguments, "
+                f"{len(given)}, but got {request.positions}."
+            )
+        self.tape = tape = observing.observer() or Tape()
+        _scope.observe_until_the_end()
+        with observing.observed_by(tape):
+            self.since = autograd.age(tape.variable(_ANY))
+            self.inputs = []
+            for position in positions:
+                if any(True for _ in leaves(given[position], Tensor)):
+                    given[position] = _like(given[position], self._variable)
+                    self.inputs.append(mapped(tape.value_of, given[position], Tensor))
+            self.first_values = {id(w): tape.value_of(w) for w in leaves(request.weights, Tensor)}
+            start = len(tape.steps)
+            count = len(arguments)
+            self.result = fn(*given[:count], **dict(zip(keywords, given[count:])))
+            self.values = mapped(tape.value_of, self.result, Tensor)
+            self.steps = tape.steps[start:]
+
+    def _variable(self, tensor: Tensor) -> Tensor:
+        variable = self.tape.variable(tensor)
+        self.tape.value_of(variable).owner = tensor
+        return variable
+
+    def _value_of_weight(self, weight: Parameter) -> Value:
+        if not weight.requires_grad:
+            return Value(weight, is_made=False)
+        used = (x for step in self.steps for x in step.inputs if x.owner is weight)
+        known = self.first_values.get(id(weight)) or next(used, None)
+        return known or self.tape.value_of(weight)
+
+    def gradients(self, request: Request, cotangent: Any = _NO_COTANGENT) -> Any:
+        """The gradients, in the structure that MindSpore's own function gives them."""
+        values = self.values
+        if request.has_aux:
+            values = values[0]
+            is_for_all = isinstance(cotangent, tuple) and isinstance(values, Value)
+            cotangent = cotangent[0] if is_for_all else cotangent
+        if cotangent is _NO_COTANGENT:
+            cotangent = mapped(lambda x: ops.ones(x.tensor.shape, x.tensor.dtype), values, Value)
+        try:
+            seeds = list(paired(values, cotangent, Value))
+        except ValueError as error:
+            raise ValueError(f"The 'sens' does not fit the function's result: {error}.") from None
+        weights = request.weights
+        weights = tuple(weights) if isinstance(weights, list) else weights
+        variables = tuple(self.inputs), mapped(self._value_of_weight, weights, Parameter)
+        flat = list(leaves(variables, Value))
+        found = dict(zip(flat, sweep.gradients(self.steps, seeds, flat, self.since)))
+        of_inputs, of_weights = mapped(found.get, variables, Value)
+        if request.positions is not None and len(of_inputs) == 1:
+            (of_inputs,) = of_inputs
+        if weights is None:
+            return of_inputs
+        return of_weights if request.positions == () else (of_inputs, of_weights)
+
+
+def _like(nest: Any, function: Function) -> Any:
+    """``function`` of each tensor, in containers of the user's own types."""
+    if isinstance(nest, dict):
+        twin = nest.copy()
+        twin.update({key: _like(item, function) for key, item in nest.items()})
+        return twin
+    if isinstance(nest, (tuple, list)):
+        return getattr(nest, "_make", type(nest))(_like(item, function) for item in nest)
+    return function(nest) if isinstance(nest, Tensor) else nest
+
+
+def safe_operands(arguments: tuple) -> tuple:
+    """Inside a backward rule, MindSpore gives 0 for an input of the gradient that runs the rule."""
+
+    def is_at_risk(x: Any) -> bool:
+        return isinstance(x, Tensor) and not isinstance(x, Parameter) and autograd.is_tracked(x)
+
+    if eager.is_recording() or not any(map(is_at_risk, arguments)):
+        return arguments
+    if not autograd.is_in_backward_pass():
+        return arguments
+    return tuple(ops.stop_gradient(x) if is_at_risk(x) else x for x in arguments)
+
+
+def require_aux(result: Any) -> None:
+    if not isinstance(result, tuple) or len(result) < 2:
+        raise ValueError("With has_aux, the function must return a tuple of two or more results.")
+
+
+def _gradient(fn: Any, request: Request, /, *arguments: Any, **keywords: Any) -> Any:
+    cotangent = _NO_COTANGENT
+    if request.takes_cotangent and "sens" in keywords:
+        cotangent = keywords.pop("sens")
+    elif request.takes_cotangent:
+        arguments, cotangent = arguments[:-1], arguments[-1]
+    recorded = _Recorded(fn, arguments, keywords, request)
+    if request.has_aux:
+        require_aux(recorded.result)
+    gradients = recorded.gradients(request, cotangent)
+    if request.returns_ids and (isinstance(gradients, Tensor) or gradients):
+        gradients = autograd.with_ids(request.positions, request.weights, gradients)
+    if request.returns_value:
+        return recorded.result, gradients
+    return (gradients, recorded.result[1:]) if request.has_aux else gradients
+
+
+def recorded_vjp(fn: Any, inputs: tuple) -> tuple[Any, Function]:
+    """The result of ``fn``, and a function of ``(request, cotangent)``."""
+    recorded = _Recorded(fn, inputs, {}, Request(None, None))
+    return recorded.result, recorded.gradients
+
+
+_inner = autograd.InnerGradients(_gradient, recorded_vjp)
+_takeover = _inner.patches()
+
+
+class _Scope(threading.local):
+    """The outermost gradient of ours on a thread."""
+
+    exits: contextlib.ExitStack | None = None
+    is_observing = False
+
+    def observe_until_the_end(self) -> None:
+        """Wrapping MindSpore's operators takes 3 ms, so one gradient does that at most once."""
+        if self.exits and not self.is_observing:
+            self.exits.enter_context(observing.entry_points)
+            self.is_observing = True
+
+
+_scope = _Scope()
+
+
+@contextlib.contextmanager
+def inner_gradients_recorded() -> Iterator[None]:
+    """Inside this block, any gradient that runs under another one is recorded and swept."""
+    if _inner.depth:
+        yield
+        return
+    with contextlib.ExitStack() as exits:
+        exits.enter_context(_takeover)
+        if not eager.is_recording():
+            exits.enter_context(eager.recording_restored())
+        _inner.depth, _scope.exits = 1, exits
+        try:
+            yield
+        finally:
+            _inner.depth, _scope.exits, _scope.is_observing = 0, None, False
+            _inner.pullbacks.clear()

@@ -1,0 +1,205 @@
+"""The backward pass over a tape.
+
+Runs of ordinary operators are differentiated in a graph, where MindSpore's higher derivatives are
+right. A rule written in Python, such as a ``bprop`` or a hook, is called eagerly between them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import mindspore as ms
+import numpy as np
+from mindspore import Tensor, ops
+
+from ..compat import autograd, context, eager, tensors
+from ..spec import HALVES
+from .graphs import CONTINUOUS, Graph, at, graph_of
+from .nests import mapped, paired
+from .tape import Step, Value
+
+# Compile time grows faster than a graph does.
+_LONGEST_GRAPH = 256
+_add = eager.guard_eager_call(ops.Add())
+
+
+def _varying(steps: Sequence[Step], variables: Sequence[Value]) -> set[Value]:
+    """The Values that depend on the variables."""
+    varying = set(variables)
+    for step in steps:
+        sources = [value for value in step.inputs if value in varying]
+        if not sources:
+            continue
+        # MindSpore differentiates integers too, but an index found from floats has no gradient.
+        in_integers = any(value.tensor.dtype not in CONTINUOUS for value in sources)
+        for value in step.outputs:
+            dtype = value.tensor.dtype
+            has_gradient = dtype in CONTINUOUS or (in_integers and dtype != ms.bool_)
+            if has_gradient and autograd.is_tracked(value.tensor):
+                varying.add(value)
+    return varying
+
+
+def _needed(steps: Sequence[Step], results: Sequence[Value], varying: set[Value]) -> list[Step]:
+    """The steps that lie between the variables and the results."""
+    reached, needed = set(results), []
+    for step in reversed(steps):
+        if any(value in reached and value in varying for value in step.outputs):
+            needed.append(step)
+            reached.update(step.inputs)
+    return needed[::-1]
+
+
+def _require_seen(
+    steps: Sequence[Step], results: Sequence[Value], variables: Sequence[Value], since: int
+) -> None:
+    """Asks MindSpore's own record whether a tensor came from a variable by a missed call."""
+    sources = [value.tensor for value in variables]
+    used = [(value, step) for step in steps for value in step.inputs] + [(x, None) for x in results]
+    for value, step in used:
+        if not value.is_made and value.tensor.dtype in CONTINUOUS:
+            name = autograd.operator_between(value.tensor, sources, since)
+            if name:
+                user = f"an operand of {at(step)}" if step else "the function's result"
+                raise RuntimeError(
+                    f"A nested gradient cannot follow '{name}', which made {user}: it ran where "
+                    "ms_ops cannot observe it. Take this "
+                    "gradient in graph mode."
+                )
+
+
+def _runs(steps: Sequence[Step], varying: set[Value]) -> Iterator[list[Step]]:
+    """Cuts steps into what one graph can hold, and single steps that have a Python rule."""
+    run: list[Step] = []
+    for step in steps:
+        if run and (step.rule or len(run) == _LONGEST_GRAPH):
+            yield run
+            run = []
+        run.append(step)
+        if step.rule or any(value.owner.hooks() for value in step.outputs if value in varying):
+            yield run
+            run = []
+    if run:
+        yield run
+
+
+def _as_array(tensor: Tensor) -> np.ndarray:
+    return (tensor.astype(ms.float32) if tensor.dtype in HALVES else tensor).asnumpy()
+
+
+def _repeats(graph: Graph, operands: Sequence[Value], results: Sequence[Value]) -> bool:
+    """Whether a graph gives what the eager run gave, within rounding."""
+    with autograd.compiling_aside():
+        again = graph.run(*(value.tensor for value in operands))
+        for value, tensor in zip(results, again):
+            if (tensor.shape, tensor.dtype) != (value.tensor.shape, value.tensor.dtype):
+                return False
+            if not context.computes_values():
+                continue
+            seen, computed = _as_array(value.tensor), _as_array(tensor)
+            scale = np.abs(seen[np.isfinite(seen)]).max(initial=0)
+            share = 5e-2 if tensor.dtype in HALVES else 1e-3
+            if not np.allclose(computed, seen, 0, share * max(scale, share), equal_nan=True):
+                return False
+    return True
+
+
+class _Sweep:
+    def __init__(self, varying: set[Value]) -> None:
+        self.varying = varying
+        self.cotangents: dict[Value, Tensor] = {}
+
+    def add(self, value: Value, gradient: Any) -> None:
+        if gradient is None or value not in self.varying:
+            return
+        like = value.tensor
+        if not isinstance(gradient, Tensor):
+            gradient = Tensor(gradient, like.dtype)
+        if gradient.dtype != like.dtype:
+            gradient = gradient.astype(like.dtype)
+        if gradient.shape != like.shape:
+            gradient = gradient.broadcast_to(like.shape)
+        known = self.cotangents.get(value)
+        self.cotangents[value] = gradient if known is None else _add(known, gradient)
+
+    def take(self, value: Value) -> Tensor:
+        """The whole cotangent of a Value, once every use of it has been swept."""
+        gradient = self.cotangents.pop(value, None)
+        if gradient is None:
+            return tensors.zeros_like(value.tensor)
+        for hook in value.owner.hooks():
+            changed = hook(gradient)
+            gradient = gradient if changed is None else changed
+        return gradient
+
+    def by_rule(self, step: Step) -> None:
+        arguments, result = (
+            mapped(lambda v: v.tensor, x, Value) for x in (step.arguments, step.result)
+        )
+        gradients = step.rule(arguments, result, mapped(self.take, step.result, Value))  # type: ignore[misc]
+        try:
+            for value, gradient in paired(step.arguments, gradients, Value):
+                self.add(value, gradient)
+        except ValueError as error:
+            raise ValueError(f"The backward rule of {at(step)} is wrong: {error}") from error
+
+    def by_graph(self, steps: Sequence[Step]) -> None:
+        results = [value for step in steps for value in step.outputs if value in self.cotangents]
+        if not results:
+            return
+        graph, operands = graph_of(steps, results, self.varying)
+        if not self._is_right(graph, steps, operands, results):
+            middle = len(steps) // 2
+            self.by_graph(steps[middle:])
+            self.by_graph(steps[:middle])
+            return
+        wanted = tuple(n for n, value in enumerate(operands) if value in self.varying)
+        given = [*(value.tensor for value in operands), *map(self.take, results)]
+        for n, gradient in zip(wanted, graph.pullback(wanted)(*given)):
+            self.add(operands[n], gradient)
+
+    def _is_right(
+        self, graph: Graph, steps: Sequence[Step], operands: list[Value], results: list[Value]
+    ) -> bool:
+        """Tries a new graph against the eager run. A single step that fails this raises."""
+        if graph.is_confirmed or all(isinstance(step.callee, Graph) for step in steps):
+            return True
+        try:
+            graph.is_confirmed = _repeats(graph, operands, results)
+        except Exception as error:
+            if len(steps) == 1:
+                raise graph.blame(error) from error
+        if len(steps) == 1 and not graph.is_confirmed:
+            raise RuntimeError(
+                f"A nested gradient cannot follow {at(steps[0])}: run again in a graph, it gives "
+                "other values. If it is random, draw the random numbers in a call of their own."
+            )
+        return graph.is_confirmed
+
+
+def gradients(
+    steps: Sequence[Step],
+    seeds: Sequence[tuple[Value, Any]],
+    variables: Sequence[Value],
+    since: int,
+) -> list[Tensor]:
+    """The gradient of each variable, given the cotangent of each result.
+
+    ``since`` is the age, in MindSpore's own record, at which the steps begin.
+    """
+    results = [value for value, _ in seeds]
+    varying = _varying(steps, variables)
+    _require_seen(
+        _needed(steps, results, {x for s in steps for x in s.outputs}), results, variables, since
+    )
+    sweep = _Sweep(varying)
+    for value, cotangent in seeds:
+        sweep.add(value, cotangent)
+    for run in reversed(list(_runs(_needed(steps, results, varying), varying))):
+        if not run[0].rule:
+            sweep.by_graph(run)
+        elif any(value in sweep.cotangents for value in run[0].outputs):
+            sweep.by_rule(run[0])
+    found = {value: sweep.take(value) for value in dict.fromkeys(variables)}
+    return [found[value] for value in variables]

@@ -1,0 +1,238 @@
+"""The record of an eager run: each operator, and the value that each of its tensors had."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import mindspore as ms
+import numpy as np
+from mindspore import Parameter, Tensor, ops
+
+from .. import places
+from ..compat import autograd, eager, rules
+from ..compat.observing import Call, observed_by
+from ..spec import Function
+from . import in_place, mapping
+from .nests import leaves, mapped
+
+# Each scales its operand by a mask that it draws.
+_DROPOUTS = frozenset({"Dropout", "DropoutExt", "Dropout2D", "Dropout3D"})
+_ARITHMETIC = {
+    name: operator
+    for operator, names in (
+        (ops.Add(), "Add add __add__"),
+        (ops.Sub(), "Sub sub __sub__"),
+        (ops.Mul(), "Mul Muls mul __mul__"),
+        (ops.Div(), "Div Divs RealDiv div __truediv__"),
+    )
+    for name in names.split()
+}
+_copy = eager.guard_eager_call(rules.copied)
+
+
+class Value:
+    """What a tensor held between two changes to it."""
+
+    __slots__ = ("is_made", "owner", "tensor")
+
+    def __init__(self, tensor: Tensor, is_made: bool) -> None:
+        self.tensor = tensor  # A copy takes its place when the tensor is about to change.
+        self.owner = tensor  # The user's own tensor, which has the hooks.
+        self.is_made = is_made  # whether by a call that the tape saw
+
+
+@dataclass
+class Step:
+    """One call, with a Value in place of each tensor."""
+
+    name: str
+    callee: Any  # as in a Call
+    arguments: tuple
+    keywords: dict[str, Any]
+    result: Any
+    place: places.Place
+    # (arguments, result, cotangents) -> gradients. Without one, a graph differentiates the call.
+    rule: Function | None = None
+
+    @functools.cached_property
+    def inputs(self) -> list[Value]:
+        return list(leaves((self.arguments, self.keywords), Value))
+
+    @functools.cached_property
+    def outputs(self) -> list[Value]:
+        return list(leaves(self.result, Value))
+
+
+def _users_place() -> places.Place:
+    frame: Any = sys._getframe(2)
+    while frame and not places.is_users(frame.f_code.co_filename):
+        frame = frame.f_back
+    return (frame.f_code.co_filename, frame.f_lineno) if frame else places.NOWHERE
+
+
+@functools.lru_cache(256)
+def _number(text: str, dtype: Any) -> Tensor:
+    return Tensor(np.array(float(text)), dtype)
+
+
+def _with_tensor_operands(call: Call, result: Any) -> Call:
+    """Makes a Python float an operand, so that a new one needs no new graph."""
+    operands = call.arguments
+    if call.name not in _ARITHMETIC or call.keywords or len(operands) != 2:
+        return call
+    if not any(isinstance(x, float) for x in operands) or not isinstance(result, Tensor):
+        return call
+    if result.dtype not in (ms.float32, ms.float64):
+        return call
+    lifted = (
+        _number(repr(float(x)), result.dtype) if isinstance(x, float) else x for x in operands
+    )
+    return call._replace(callee=_ARITHMETIC[call.name], arguments=tuple(lifted))
+
+
+def _unchanged(arguments: tuple, result: Any, cotangent: Tensor) -> tuple[Tensor]:
+    return (cotangent,)
+
+
+class Tape:
+    """The observer of a function whose gradient is being differentiated. Inner ones share it."""
+
+    def __init__(self) -> None:
+        self.steps: list[Step] = []
+        # By id. Each Value keeps its tensor alive.
+        self._current: dict[int, Value] = {}
+        self._by_origin: dict[Hashable, Value] = {}
+        self._unindexed: list[Value] = []
+
+    def value_of(self, tensor: Tensor) -> Value:
+        value = self._current.get(id(tensor))
+        if value is not None:
+            return value
+        if isinstance(tensor, Parameter) or not autograd.is_tracked(tensor):
+            return self._bind(tensor, is_made=False)
+        while self._unindexed:
+            known = self._unindexed.pop()
+            self._by_origin[autograd.origin(known.tensor)] = known
+        twin = self._by_origin.get(autograd.origin(tensor) or object())
+        if twin is None:
+            return self._bind(tensor, is_made=False)
+        return self._follow(twin, tensor)
+
+    def _bind(self, tensor: Tensor, is_made: bool = True) -> Value:
+        value = self._current[id(tensor)] = Value(tensor, is_made)
+        self._unindexed.append(value)
+        return value
+
+    def _follow(self, source: Value, tensor: Tensor, rule: Function = _unchanged) -> Value:
+        """Binds a tensor that hands its gradient on to ``source``, whatever the two hold."""
+        value = self._bind(tensor)
+        self.steps.append(Step("alias", None, (source,), {}, value, places.NOWHERE, rule))
+        return value
+
+    def _values(self, nest: Any) -> Any:
+        return mapped(self.value_of, nest, Tensor)
+
+    def _record(self, call: Call, result: Any, rule: Function | None = None) -> None:
+        arguments, keywords = self._values(call.arguments), self._values(call.keywords)
+        made = mapped(self._bind, result, Tensor)
+        self.steps.append(
+            Step(call.name, call.callee, arguments, keywords, made, _users_place(), rule)
+        )
+
+    def _is_new(self, result: Any) -> bool:
+        """A method may hand back its operand, or do its work through calls that were recorded."""
+        return any(id(tensor) not in self._current for tensor in leaves(result, Tensor))
+
+    def variable(self, tensor: Tensor) -> Tensor:
+        """A tracked copy, which is told from every other use of ``tensor``."""
+        if autograd.is_tracked(tensor):
+            return self.with_rule("copy", lambda: self._copied(tensor), (tensor,), _unchanged)
+        leaf = self._copied(tensor)
+        autograd.track(leaf)
+        return self._bind(self._copied(leaf)).tensor
+
+    def _copied(self, tensor: Tensor) -> Tensor:
+        with observed_by(None), autograd.recording():
+            return _copy(tensor)
+
+    def with_rule(self, name: str, run: Function, operands: tuple, rule: Function) -> Any:
+        given = self._values(operands)
+        result = run()
+        if eager.is_recording():
+            made = mapped(self._bind, result, Tensor)
+            self.steps.append(Step(name, None, given, {}, made, _users_place(), rule))
+        return result
+
+    def mapped(self, function: Function, in_axes: Any, out_axes: Any) -> Function:
+        return functools.partial(mapping.sample_by_sample, function, in_axes, out_axes, self._cut)
+
+    def _cut(self, nest: Any) -> Any:
+        """Ends a graph here, so that what repeats is compiled once."""
+        return mapped(self.variable, nest, Tensor)
+
+    def operator(self, call: Call) -> Any:
+        if call.name in _DROPOUTS and eager.is_recording():
+            return self._dropout(call)
+        if in_place.may_write(call):
+            return self._writing(call)
+        result = call.run(*call.arguments, **call.keywords)
+        if eager.is_recording() and self._is_new(result):
+            self._record(_with_tensor_operands(call, result), result)
+        return result
+
+    def _dropout(self, call: Call) -> Any:
+        """Draws once, on ones, so that the record holds a plain product."""
+        x, *others = call.arguments
+        scales, *masks = call.run(ops.ones(x.shape, x.dtype), *others, **call.keywords)
+        return x * scales, *masks
+
+    def _set_aside(self, tensor: Tensor) -> Value:
+        """Gives the steps so far a copy of a tensor that is about to change."""
+        value = self.value_of(tensor)
+        value.tensor = self._copied(tensor)
+        self._current[id(value.tensor)] = value
+        return value
+
+    def _sharing_memory(self, tensor: Tensor) -> Iterator[Tensor]:
+        address = autograd.memory(tensor)
+        for number, value in list(self._current.items()):
+            other = value.tensor
+            if id(other) == number and other is not tensor and autograd.memory(other) == address:
+                yield other
+
+    def _writing(self, call: Call) -> Any:
+        written, shares = in_place.written_by(call)
+        views = {id(view): view for x in written if shares for view in self._sharing_memory(x)}
+        changing = {**views, **{id(tensor): tensor for tensor in written}}
+        before = {number: self._set_aside(tensor) for number, tensor in changing.items()}
+        origin = written and autograd.origin(written[0])
+        earlier = mapped(lambda x: self.value_of(x).tensor, call.arguments, Tensor)
+        result = call.run(*call.arguments, **call.keywords)
+        # What changed by a recorded call inside this one needs no more.
+        if any(self._current[number] is not value for number, value in before.items()):
+            return result
+        if shares:
+            # The gradient's record of the tensor changes only once the queued call has run.
+            eager.synchronize()
+        if not written or autograd.origin(written[0]) == origin:
+            # MindSpore's gradient does not see this change, as with ops.assign.
+            for number, tensor in changing.items():
+                self._follow(before[number], tensor)
+            if eager.is_recording() and self._is_new(result):
+                self._record(call._replace(arguments=earlier), result)
+            return result
+        target = written[0]
+        changed = in_place.out_of_place(call._replace(arguments=earlier))
+        refusal = functools.partial(in_place.refuse_view, call.name, _users_place())
+        for view in views.values():
+            new = in_place.view_after(view, before[id(view)].tensor, target, changed)
+            self._follow(
+                self.value_of(new), view, refusal if in_place.loses_views() else _unchanged
+            )
+        for tensor in {id(x): x for x in (target, result) if isinstance(x, Tensor)}.values():
+            self._follow(self.value_of(changed), tensor)
+        return result
