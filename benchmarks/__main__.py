@@ -14,7 +14,7 @@ from typing import Any
 
 from ms_ops.backends import library, native
 
-from . import growth, peers, points, relu, report, spectra, training, windows
+from . import gradients, growth, peers, points, relu, report, spectra, training, windows
 
 SUITES = {
     "windows": windows.rows,
@@ -28,6 +28,7 @@ SUITES = {
     "perplexity": growth.perplexity,
     "growth": growth.rows,
     "training": training.rows,
+    "gradients": gradients.rows,
 }
 BACKENDS = ("native", "primitives", "akg")
 
