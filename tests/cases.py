@@ -241,7 +241,8 @@ def _parametrised(pairs):
         )
         for case, backend in pairs
     ]
-    return pytest.mark.parametrize(("case", "backend"), parameters)
+    parametrise = pytest.mark.parametrize(("case", "backend"), parameters)
+    return lambda test: pytest.mark.table(parametrise(test))
 
 
 def over(cases, backends=("native", "primitives")):

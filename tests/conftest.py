@@ -14,7 +14,23 @@ from mindspore.ops.primitive import _pynative_executor
 from ms_ops.backends import library
 from ms_ops.gradients import graphs
 
+from . import subset
+
 MODES = {"pynative": ms.PYNATIVE_MODE, "graph": ms.GRAPH_MODE}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all", action="store_true", help="run every combination, not a cover")
+
+
+@pytest.hookimpl(tryfirst=True)  # Before -k and -m, so that they pick from the same subset.
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("all"):
+        return
+    spare = {item for item in items if item.get_closest_marker("exhaustive")}
+    spare.update(subset.left_out(items))
+    config.hook.pytest_deselected(items=[item for item in items if item in spare])
+    items[:] = [item for item in items if item not in spare]
 
 
 def pytest_sessionstart(session):
