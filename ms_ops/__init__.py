@@ -8,7 +8,7 @@ from .diagnose.check import check
 from .diagnose.report import Finding, Report
 from .dispatch import CppKernel, Op, operator
 from .dispatch.choice import use_backend
-from .gradients import GradOperation, grad, value_and_grad, vjp
+from .gradients import GradOperation, enable_gradient_rules, grad, value_and_grad, vjp
 from .mindir import rebind_mindir
 from .ops.gathers import (
     GatherPoint,
@@ -71,6 +71,7 @@ __all__ = [
     "aclnn",
     "chamfer_distance",
     "check",
+    "enable_gradient_rules",
     "farthest_point_sample",
     "gather_point",
     "grad",

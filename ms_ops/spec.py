@@ -16,6 +16,7 @@ UNKNOWN_RANK = (-2,)
 
 HALVES = (ms.float16, ms.bfloat16)
 FLOATS = (*HALVES, ms.float32, ms.float64)
+COMPLEX = (ms.complex64, ms.complex128)
 INDICES = (ms.int32, ms.int64)
 INTEGERS = (ms.int8, ms.int16, *INDICES, ms.uint8, ms.uint16, ms.uint32, ms.uint64)
 
@@ -36,6 +37,14 @@ class Spec(NamedTuple):
 
     def __repr__(self) -> str:
         return f"a {dtype_name(self.dtype)} Tensor of shape {self.shape}"
+
+
+def described(value: Any) -> Any:
+    """``value``, with a Spec for each tensor and a tuple for each list."""
+    if isinstance(value, ms.Tensor):
+        return Spec(value.shape, value.dtype)
+    is_sequence = isinstance(value, (tuple, list)) and not isinstance(value, Spec)
+    return tuple(map(described, value)) if is_sequence else value
 
 
 class Extent(int):

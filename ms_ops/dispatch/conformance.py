@@ -6,11 +6,11 @@ import inspect
 from collections.abc import Sequence
 from typing import Any
 
-from mindspore import Parameter, Tensor, nn
+from mindspore import Parameter, nn
 
 from ..compat import source, tensors
 from ..compat.tracing import TraceTime
-from ..spec import UNKNOWN_RANK, Extent, Function, Spec, agree
+from ..spec import UNKNOWN_RANK, Extent, Function, Spec, agree, described
 from .checks import Checks
 
 
@@ -53,13 +53,6 @@ def check_captures(check: Checks, field: str, function: Any) -> None:
             raise ValueError(check.message(field, rule, f"the declaration's '{name}' = {value}"))
 
 
-def _described(value: Any) -> Any:
-    if isinstance(value, Tensor):
-        return Spec(value.shape, value.dtype)
-    is_sequence = isinstance(value, (tuple, list)) and not isinstance(value, Spec)
-    return tuple(map(_described, value)) if is_sequence else value
-
-
 def _fits(given: Any, wanted: Any) -> bool:
     if not isinstance(wanted, Spec):
         is_tuple = isinstance(given, tuple) and not isinstance(given, Spec)
@@ -90,7 +83,7 @@ def result_checker(op: str, declared: Any, eager: bool) -> Function:
     def once(result: Any) -> Any:
         nonlocal passed
         if not passed:
-            check.when_traced(_described(result))
+            check.when_traced(described(result))
             passed = True
         return tuple(result) if isinstance(result, list) else result
 
@@ -154,7 +147,7 @@ def checked_rule(
     def filler_for(gradients: Any, dout: Any) -> Function:
         key = tuple(map(type, gradients)) if isinstance(gradients, (tuple, list)) else None
         if key not in fillers:
-            fillers[key] = check.when_traced(_described(gradients), _described(dout))
+            fillers[key] = check.when_traced(described(gradients), described(dout))
         return fillers[key]
 
     operands = "".join(f"{variables.get(name)}, " for name in names)

@@ -9,9 +9,19 @@ from mindspore import ops
 
 from ..compat.autograd import Request
 from ..compat.eager import is_recording
-from ..compat.tracing import is_traced
+from ..compat.tracing import Constant
 from ..spec import Function
 from . import nested
+from .rules import enable_gradient_rules
+
+
+def _with_rules(traced: bool) -> bool:
+    enable_gradient_rules()
+    return traced
+
+
+# Returns whether its caller is being compiled.
+is_traced = Constant("ms_ops_gradient_is_traced", _with_rules)
 
 
 def _nestable(stock: Function) -> Function:
@@ -74,6 +84,12 @@ def value_and_grad(
 
 class GradOperation(ops.GradOperation):
     """``mindspore.ops.GradOperation``, made right when it is nested as :func:`grad` is."""
+
+    def __init__(
+        self, get_all: bool = False, get_by_list: bool = False, sens_param: bool = False
+    ) -> None:
+        super().__init__(get_all, get_by_list, sens_param)
+        enable_gradient_rules()
 
     def __call__(self, fn: Any, weights: Any = None) -> Function:
         return _nestable(super().__call__(fn, weights))

@@ -14,15 +14,19 @@ import mindspore as ms
 import numpy as np
 from mindspore import Tensor, ops
 
-from ..compat import autograd, observing, rules, source, tensors
-from ..spec import FLOATS, Function, Spec
+from ..compat import autograd, context, observing, rules, source, tensors
+from ..spec import COMPLEX, FLOATS, INDICES, Function, Spec
 from .tape import Step, Value
 
 GRAPHS_KEPT = 1024
 # How many graphs of one structure, with other constants, are worth a warning.
 _PATIENCE = 3
-CONTINUOUS = (*FLOATS, ms.complex64, ms.complex128)
+CONTINUOUS = (*FLOATS, *COMPLEX)
 _PLAIN = frozenset({int, bool, str, bytes, type(None), type(...)})
+_MOST_SIZES = 16
+_TAKES_SIZES = re.compile(
+    "Pad|Col2Im|Resize|Adaptive|Diag|Band|Affine|Tile|Reshape|Slice|Broadcast|Reduce|Cum"
+)
 _numbers = itertools.count()
 _all_gradients = ops.GradOperation(get_all=True, sens_param=True)
 
@@ -30,6 +34,11 @@ _all_gradients = ops.GradOperation(get_all=True, sens_param=True)
 def at(step: Step) -> str:
     file, line = step.place
     return f"'{step.name}' at {file}:{line}" if file else f"'{step.name}'"
+
+
+def _plain(x: Tensor) -> Tensor:
+    """A graph would tell Parameters apart by name, and compile hooks and constant tensors in."""
+    return x.view(x.shape) if x.param_info or x.const_arg or x.hooks() else x
 
 
 class Graph:
@@ -77,8 +86,7 @@ class Graph:
     def run(self, *operands: Tensor) -> tuple:
         """The results, with no gradient."""
         with autograd.compiling_aside(), observing.observed_by(None):
-            # A graph would tell Parameters apart by name, and would compile a tensor's hooks in.
-            plain = [x.view(x.shape) if x.param_info or x.hooks() else x for x in operands]
+            plain = [_plain(x) for x in operands]
             results = self._compiled(*plain)
             # A tensor has one place in the record of a gradient, so each result must be its own.
             own, taken = [], set(map(id, plain))
@@ -158,6 +166,8 @@ def _frozen(value: Any, kept: list[Any]) -> Any:
         return kind, *((key, _frozen(item, kept)) for key, item in value.items())
     if isinstance(value, (float, complex, slice, np.generic, ms.Type)):
         return kind, repr(value)
+    if isinstance(value, Tensor):
+        return _frozen(value.asnumpy(), kept)
     if isinstance(value, np.ndarray):
         return value.shape, value.dtype, value.tobytes()
     if isinstance(value, ops.Primitive):
@@ -188,6 +198,12 @@ class _Writer:
         return name
 
     def _expression(self, item: Any) -> str:
+        if (
+            isinstance(item, Value)
+            and item not in self._varying
+            and self._may_be_shape(item.tensor)
+        ):
+            return self._constant(Tensor(item.tensor.asnumpy().copy()))
         if isinstance(item, Value):
             if item not in self.names:
                 self.names[item] = f"a{len(self.operands)}"
@@ -198,7 +214,13 @@ class _Writer:
             return f"[{', '.join(parts)}]" if isinstance(item, list) else source.as_tuple(parts)
         return self._constant(item.item() if isinstance(item, np.generic) else item)
 
+    def _may_be_shape(self, tensor: Tensor) -> bool:
+        """As an operand, a size or a padding would make the graph's shapes dynamic."""
+        is_small = tensor.dtype in INDICES and tensor.size <= _MOST_SIZES
+        return is_small and bool(_TAKES_SIZES.search(self._step.name)) and context.computes_values()
+
     def _write(self, step: Step) -> None:
+        self._step = step
         given = [self._expression(item) for item in step.arguments]
         # Mixed precision casts the operands where no observer sees it, so go by the result.
         dtype = step.outputs[0].tensor.dtype
@@ -274,12 +296,13 @@ def graph_of(
     key = structure, _frozen(constants, kept)
     if key not in _graphs:
         graph = _built(*recipe)
+        used = varying & {*results, *(value for step in steps for value in step.inputs)}
         for step in steps:
             if isinstance(step.callee, Graph):
                 inner = step.callee
                 graph.parts += [(words, make, n + inner.order) for words, make, n in inner.parts]
-            else:
-                _, alone = _recipe([step], [x for x in step.outputs if x in varying], varying)
+            elif used.intersection(step.outputs):
+                _, alone = _recipe([step], [x for x in step.outputs if x in used], varying)
                 graph.parts.append((at(step), functools.partial(_built, *alone), 0))
         if len(steps) > 1 or not isinstance(steps[0].callee, Graph):
             _warn_if_repeated(structure, steps)

@@ -15,6 +15,7 @@ from ..compat.autograd import Request
 from ..spec import Function
 from . import sweep
 from .nests import leaves, mapped, paired
+from .rules import corrections
 from .tape import Tape, Value
 
 _NO_COTANGENT = object()
@@ -144,6 +145,7 @@ def recorded_vjp(fn: Any, inputs: tuple) -> tuple[Any, Function]:
 
 _inner = autograd.InnerGradients(_gradient, recorded_vjp)
 _takeover = _inner.patches()
+_corrected = corrections.when_eager(lambda: bool(_inner.depth))
 
 
 class _Scope(threading.local):
@@ -170,6 +172,7 @@ def inner_gradients_recorded() -> Iterator[None]:
         return
     with contextlib.ExitStack() as exits:
         exits.enter_context(_takeover)
+        exits.enter_context(_corrected)
         if not eager.is_recording():
             exits.enter_context(eager.recording_restored())
         _inner.depth, _scope.exits = 1, exits

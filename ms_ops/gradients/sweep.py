@@ -91,7 +91,8 @@ def _as_array(tensor: Tensor) -> np.ndarray:
 def _repeats(graph: Graph, operands: Sequence[Value], results: Sequence[Value]) -> bool:
     """Whether a graph gives what the eager run gave, within rounding."""
     with autograd.compiling_aside():
-        again = graph.run(*(value.tensor for value in operands))
+        # Some kernels keep state, and go wrong only from their second run on.
+        *_, again = (graph.run(*(value.tensor for value in operands)) for _ in range(2))
         for value, tensor in zip(results, again):
             if (tensor.shape, tensor.dtype) != (value.tensor.shape, value.tensor.dtype):
                 return False

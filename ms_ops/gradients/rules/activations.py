@@ -1,0 +1,175 @@
+"""Activations and other elementwise operators."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from mindspore import Tensor
+
+from ...compat.tensors import unchanged
+from ...spec import COMPLEX, Function
+from .simple import (
+    cast,
+    exp,
+    kernels,
+    ones_where,
+    part,
+    reshape,
+    select,
+    sigmoid,
+    sum_to,
+    tanh,
+    total,
+    where,
+    zeros_like,
+)
+from .table import EVERYWHERE, ON_CPU, by_hand, linear, written
+
+SELU_SCALE, SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
+_ROOT_2_OVER_PI, _ROOT_HALF = math.sqrt(2 / math.pi), math.sqrt(0.5)
+_erf = kernels.Erf()
+_BY_TANH = 10  # MindSpore's number for approximate="tanh"
+
+# A kernel that only scales by a step function of x is its own adjoint.
+linear("ReLU6Grad", lambda dy, x: (kernels.ReLU6Grad(), x))
+linear("HSigmoidGrad", lambda dy, x: (kernels.HSigmoidGrad(), x))
+linear("HShrinkGrad", lambda dy, x, limit: (kernels.HShrinkGrad(limit), x))
+linear("SoftShrinkGrad", lambda dy, x, limit: (kernels.SoftShrinkGrad(limit), x))
+linear("HardtanhGrad", lambda dy, x, low, high: (kernels.HardtanhGrad(), x, low, high))
+linear("LeakyReLUGradExt", lambda dy, x, slope, is_y: (kernels.LeakyReLUGradExt(), x, slope, is_y))
+linear("DropoutGradExt", lambda dy, mask, p: (kernels.DropoutGradExt(), mask, p))
+
+
+@written("AbsGrad")
+def _abs(x: Tensor, dy: Tensor) -> Tensor:
+    return where(x > 0, dy) - where(x < 0, dy)
+
+
+@written("InvGrad", "ReciprocalGrad")
+def _reciprocal(y: Tensor, dy: Tensor) -> Tensor:
+    return -dy * y * y
+
+
+@written("GeLUGrad")
+def _gelu_by_tanh(dy: Tensor, x: Tensor, y: Any) -> Tensor:
+    square = x * x
+    t = tanh(x * (square * (0.044715 * _ROOT_2_OVER_PI) + _ROOT_2_OVER_PI))
+    inner_slope = square * (1.5 * 0.044715 * _ROOT_2_OVER_PI) + 0.5 * _ROOT_2_OVER_PI
+    return dy * (1 + t) * (0.5 + x * (1 - t) * inner_slope)
+
+
+@written("GeluGradExt")
+def _gelu(dy: Tensor, x: Tensor, approximate: int) -> Tensor:
+    if approximate == _BY_TANH:
+        return _gelu_by_tanh(dy, x, None)
+    return dy * 0.5 * (1 + _erf(x * _ROOT_HALF) + x * exp(x * x * -0.5) * _ROOT_2_OVER_PI)
+
+
+def _silu_slope(x: Tensor) -> Tensor:
+    s = sigmoid(x)
+    return s * (1 + x * (1 - s))
+
+
+@written("FastGeLUGrad")
+def _fast_gelu(dy: Tensor, x: Tensor) -> Tensor:
+    return dy * _silu_slope(x * 1.702)
+
+
+@written("EluGrad")
+def _elu(dy: Tensor, y: Tensor) -> Tensor:
+    return select(y < 0, dy * (y + 1), dy)
+
+
+@written("EluGradExt")
+def _scaled_elu(dy: Tensor, x: Tensor, alpha: float, is_y: bool) -> Tensor:
+    return select(x > 0, dy, dy * (x + alpha if is_y else exp(where(x <= 0, x)) * alpha))
+
+
+@written("SeluGrad")
+def selu_grad(dy: Tensor, y: Tensor) -> Tensor:
+    return select(y > 0, dy * SELU_SCALE, dy * (y + SELU_SCALE * SELU_ALPHA))
+
+
+@written("HSwishGrad")
+def _hardswish(dy: Tensor, x: Tensor) -> Tensor:
+    return select(x >= 3, dy, where(x > -3, dy * (x / 3 + 0.5)))
+
+
+@written("PReLUGrad")
+def _prelu(dy: Tensor, x: Tensor, weight: Tensor) -> tuple:
+    slopes = reshape(weight, (-1,) + (1,) * (len(x.shape) - 2))
+    return select(x > 0, dy, dy * slopes), sum_to(where(x <= 0, dy * x), slopes)
+
+
+@written("LogitGrad")
+def _logit(dy: Tensor, x: Tensor, eps: float) -> Tensor:
+    if eps < 0:
+        return dy / (x * (1 - x))
+    inside = ones_where(x >= eps, x) * ones_where(x <= 1 - eps, x)
+    return dy * inside / (x * (1 - x) * inside + (1 - inside))
+
+
+@written("LogSoftmaxGrad")
+def _log_softmax(y: Tensor, dy: Tensor, axis: int) -> Tensor:
+    return dy - exp(y) * total(dy, axis)
+
+
+@written("LogSigmoidGrad")
+def _log_sigmoid(dy: Tensor, x: Tensor, buffer: Tensor) -> Tensor:
+    return dy * sigmoid(-x)
+
+
+@written("SoftplusGradExt")
+def _softplus(dy: Tensor, x: Tensor, beta: float, threshold: float) -> Tensor:
+    return select(x * beta > threshold, dy, dy * sigmoid(x * beta))
+
+
+@written("MishGradExt")
+def _mish(dy: Tensor, x: Tensor) -> Tensor:
+    # tanh(softplus(x)), in terms that cannot overflow.
+    rest = sigmoid(-x)
+    t = (1 - rest * rest) / (1 + rest * rest)
+    return dy * (t + x * (1 - t * t) * sigmoid(x))
+
+
+def _halves(x: Tensor, axis: int) -> tuple:
+    half = x.shape[axis] // 2
+    return part(x, axis, 0, half), part(x, axis, half, half)
+
+
+@written("GluGrad")
+def _glu(dy: Tensor, x: Tensor, axis: int) -> Tensor:
+    value, gate = _halves(x, axis)
+    s = sigmoid(gate)
+    return kernels.Concat(axis)((dy * s, dy * value * s * (1 - s)))
+
+
+@written("SwigluGrad")
+def _swiglu(dy: Tensor, x: Tensor, axis: int) -> Tensor:
+    gate, value = _halves(x, axis)
+    return kernels.Concat(axis)((dy * value * _silu_slope(gate), dy * gate * sigmoid(gate)))
+
+
+@by_hand("PowTensorScalar", replaces=EVERYWHERE)
+def _power(x: Any, exponent: Any, out: Any) -> Function:
+    """The built-in rule refuses the exponents that other built-in rules give it."""
+    power, times = kernels.PowTensorScalar(), kernels.Muls()
+    conjugate = kernels.Conj() if x.dtype in COMPLEX else unchanged
+
+    def bprop(x: Tensor, exponent: Any, out: Tensor, dout: Tensor) -> tuple:
+        if exponent == 0:
+            return (zeros_like(x),)
+        return (cast(dout * conjugate(times(power(x, exponent - 1), exponent)), x.dtype),)
+
+    return bprop
+
+
+@by_hand("SoftplusExt", replaces=ON_CPU)
+def _softplus_forward(x: Any, beta: Any, threshold: Any, out: Any) -> Function:
+    """The CPU has no kernel for its gradient."""
+
+    def bprop(x: Tensor, beta: float, threshold: float, out: Tensor, dout: Tensor) -> tuple:
+        return (_softplus(dout, x, beta, threshold),)
+
+    return bprop

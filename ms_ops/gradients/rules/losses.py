@@ -1,0 +1,184 @@
+"""Losses. Each kernel's rule gives the gradients in the targets and the weights too."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from mindspore import Tensor, ops
+
+from ...compat import rules
+from ...spec import Function, Spec
+from .simple import (
+    MEAN,
+    NONE,
+    absolute,
+    exp,
+    expand,
+    gather,
+    kernels,
+    ones_where,
+    reshape,
+    select,
+    sigmoid,
+    sign,
+    total,
+    where,
+)
+from .table import EVERYWHERE, ON_CPU, Attributes, by_hand, derived, kernel, written
+
+_softmax, _add_up = kernels.Softmax(-1), kernels.ReduceSum()
+
+
+def _for_each(dy: Tensor, x: Tensor, reduction: int) -> Tensor:
+    """The cotangent of each element's own loss."""
+    if reduction == NONE:
+        return dy
+    return reshape(dy, ()) / x.size if reduction == MEAN else reshape(dy, ())
+
+
+def _one_hot(labels: Tensor, like: Tensor) -> Tensor:
+    """The classes lie along axis 1 of ``like``."""
+    classes = reshape(
+        ops.arange(like.shape[1], dtype=labels.dtype), (-1,) + (1,) * (len(like.shape) - 2)
+    )
+    return ones_where(expand(labels, 1) == classes, like)
+
+
+@written("NLLLoss2dGrad")
+def _nll(
+    dy: Tensor, x: Tensor, labels: Tensor, weight: Tensor, reduction: int, ignored: int, _: Any
+) -> Tensor:
+    chosen = _one_hot(labels, x) * expand(ones_where(labels != ignored, x), 1)
+    weights = chosen * reshape(weight, (-1,) + (1,) * (len(x.shape) - 2))
+    if reduction == NONE:
+        return -weights * expand(dy, 1)
+    return -weights * (
+        reshape(dy, ()) / _add_up(weights, ()) if reduction == MEAN else reshape(dy, ())
+    )
+
+
+@written("NLLLossGrad")
+def _nll_1d(
+    x: Tensor, dy: Tensor, labels: Tensor, weight: Tensor, _: Any, reduction: int, ignored: int
+) -> Tensor:
+    rows = reshape(x, (-1, x.shape[-1]))
+    return _nll(reshape(dy, (-1,)), rows, reshape(labels, (-1,)), weight, reduction, ignored, None)
+
+
+@written("BinaryCrossEntropyGrad")
+def _binary(x: Tensor, target: Tensor, dy: Tensor, weight: Any, reduction: int) -> Tensor:
+    spread = x * (1 - x)
+    slope = (x - target) / (where(spread > 1e-12, spread - 1e-12) + 1e-12)
+    return (slope if weight is None else slope * weight) * _for_each(dy, x, reduction)
+
+
+@written("BinaryCrossEntropyWithLogitsBackward")
+def _binary_with_logits(
+    dy: Tensor, x: Tensor, target: Tensor, weight: Any, of_positives: Any, reduction: int
+) -> Tensor:
+    positive = target if of_positives is None else target * of_positives
+    slope = (positive + 1 - target) * sigmoid(x) - positive
+    return (slope if weight is None else slope * weight) * _for_each(dy, x, reduction)
+
+
+@written("SigmoidCrossEntropyWithLogitsGrad")
+def _sigmoid_cross_entropy(x: Tensor, target: Tensor, dy: Tensor) -> Tensor:
+    return (sigmoid(x) - target) * dy
+
+
+@written("MSELossGradExt")
+def _squared_error(dy: Tensor, x: Tensor, target: Tensor, reduction: int) -> Tensor:
+    return (x - target) * 2 * _for_each(dy, x - target, reduction)
+
+
+@written("L1LossBackwardExt")
+def _absolute_error(dy: Tensor, x: Tensor, target: Tensor, reduction: int) -> Tensor:
+    return sign(x - target) * _for_each(dy, x - target, reduction)
+
+
+@written("SmoothL1LossGrad")
+def _smooth_l1(x: Tensor, target: Tensor, dy: Tensor, beta: float, reduction: int) -> Tensor:
+    error = x - target
+    slope = select(absolute(error) < beta, error / beta, sign(error)) if beta else sign(error)
+    return slope * _for_each(dy, error, reduction)
+
+
+@written("SoftMarginLossGrad")
+def _soft_margin(x: Tensor, target: Tensor, dy: Tensor, reduction: int) -> Tensor:
+    return -target * sigmoid(-target * x) * _for_each(dy, x, reduction)
+
+
+@written("KLDivGrad")
+def _kl_divergence(dy: Tensor, x: Tensor, target: Tensor, reduction: int, is_log: bool) -> Tensor:
+    return -(exp(target) if is_log else target) * _for_each(dy, x, reduction)
+
+
+@by_hand("KLDivLoss", replaces=ON_CPU)
+def _kl_loss(x: Spec, target: Spec, out: Spec, *, attributes: Attributes) -> Function:
+    backward = kernel("KLDivLossGrad", attributes)
+
+    def bprop(x: Tensor, target: Tensor, out: Tensor, dout: Tensor) -> tuple:
+        return (backward(dout, x, target),)
+
+    return bprop
+
+
+@written("KLDivLossGrad")
+def _kl_loss_grad(dy: Tensor, x: Tensor, target: Tensor, *, reduction: str) -> Tensor:
+    count = x.size if reduction == "mean" else x.shape[0] if reduction == "batchmean" else 1
+    return -where(target > 0, target) * (dy if reduction == "none" else reshape(dy, ()) / count)
+
+
+@by_hand("MultiMarginLoss", replaces=ON_CPU)
+def _multi_margin(
+    x: Spec, labels: Spec, weight: Any, out: Spec, *, attributes: Attributes
+) -> Function:
+    backward = kernel("MultiMarginLossGrad", attributes)
+
+    def bprop(x: Tensor, labels: Tensor, weight: Any, out: Tensor, dout: Tensor) -> tuple:
+        return (backward(dout, x, labels, weight),)
+
+    return bprop
+
+
+@written("MultiMarginLossGrad")
+def _multi_margin_grad(
+    dy: Tensor, x: Tensor, labels: Tensor, weight: Any, *, p: int, margin: float, reduction: str
+) -> Tensor:
+    chosen = _one_hot(labels, x)
+    excess = x - total(x * chosen, 1) + margin
+    slopes = (ones_where(excess > 0, x) if p == 1 else where(excess > 0, excess * 2)) * (1 - chosen)
+    slopes = (slopes - chosen * total(slopes, 1)) / (x.size if reduction == "mean" else x.shape[1])
+    return slopes * reshape(dy if weight is None else dy * gather(weight, labels, 0), (-1, 1))
+
+
+def _softmax_error(x: Tensor, target: Tensor) -> Tensor:
+    return _softmax(x) - target
+
+
+@by_hand("SoftmaxCrossEntropyWithLogits", replaces=EVERYWHERE)
+def _softmax_cross_entropy(x: Spec, target: Spec, out: Any) -> Function:
+    """The built-in rule takes the operator's second result, its gradient, for a constant."""
+    with_rule = rules.in_graph(derived(_softmax_error, (x, target), out[1]), 2, None)
+
+    def bprop(x: Tensor, target: Tensor, out: tuple, dout: tuple) -> tuple:
+        return (with_rule(out[1], x, target) * expand(dout[0], -1),)
+
+    return bprop
+
+
+def _mean_softmax_error(x: Tensor, labels: Tensor) -> Tensor:
+    return (_softmax(x) - _one_hot(labels, x)) / x.shape[0]
+
+
+@by_hand("SparseSoftmaxCrossEntropyWithLogits", replaces=ON_CPU)
+def _sparse_cross_entropy(x: Spec, labels: Spec, out: Spec) -> Function:
+    """With ``is_grad``, this operator is its own backward kernel."""
+    if out.shape == x.shape:
+        return derived(_mean_softmax_error, (x, labels), out)
+    backward = ops.SparseSoftmaxCrossEntropyWithLogits(is_grad=True)
+
+    def bprop(x: Tensor, labels: Tensor, out: Tensor, dout: Tensor) -> tuple:
+        return (backward(x, labels) * dout,)
+
+    return bprop

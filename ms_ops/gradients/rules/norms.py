@@ -1,0 +1,173 @@
+"""Normalisation layers.
+
+A kernel's saved statistics are results of the forward operator whose gradients MindSpore drops.
+So each rule computes them again from ``x``.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from mindspore import Tensor
+
+from ...compat import rules
+from ...spec import Function, Spec
+from .simple import kernels, mean, part, reshape, rsqrt, stop, sum_to, total, where, zeros_like
+from .table import EVERYWHERE, ON_CPU, Attributes, all_gradients, by_hand, derived, kernel, written
+
+_NHWC = 1
+
+
+def _normalised(
+    x: Tensor, axes: tuple, epsilon: Any, seen_rstd: Any, centres: bool = True
+) -> tuple:
+    """Returns it and 1 / its deviation. A kernel that hides epsilon gives ``seen_rstd``."""
+    centred = x - mean(x, axes) if centres else x
+    variance = mean(centred * centred, axes)
+    if epsilon is None:
+        seen = stop(reshape(seen_rstd, variance.shape))
+        rstd = rsqrt(variance - stop(variance) + 1 / (seen * seen))
+    else:
+        rstd = rsqrt(variance + epsilon)
+    return centred * rstd, rstd
+
+
+def _backward(dy: Tensor, gamma: Tensor, normal: Tensor, rstd: Tensor, axes: tuple) -> tuple:
+    """The gradients of x, gamma and beta."""
+    scaled = dy * gamma
+    dx = rstd * (scaled - mean(scaled, axes) - normal * mean(scaled * normal, axes))
+    return dx, sum_to(dy * normal, gamma), sum_to(dy, gamma)
+
+
+def _last_axes(x: Tensor, count: int) -> tuple:
+    return tuple(range(len(x.shape) - count, len(x.shape)))
+
+
+def _layer_norm(x: Tensor, dy: Tensor, gamma: Tensor, *, first: int, epsilon: float) -> tuple:
+    axes = tuple(range(first % len(x.shape), len(x.shape)))
+    normal, rstd = _normalised(x, axes, epsilon, None)
+    return _backward(dy, gamma, normal, rstd, axes)
+
+
+@by_hand("LayerNorm", replaces=EVERYWHERE)
+def _layer_norm_forward(
+    x: Spec, gamma: Spec, beta: Spec, first: int, of_gamma: int, epsilon: float, out: Any
+) -> Function:
+    """LayerNormGrad's own rule ignores epsilon, and one of ours could not see it."""
+    backward = kernels.LayerNormGrad(first, of_gamma).add_prim_attr("epsilon", epsilon)
+    rule = derived(_layer_norm, (x, out[0], gamma), (x, gamma, gamma), first=first, epsilon=epsilon)
+    with_rule = rules.in_graph(rule, 3, 3)
+
+    def bprop(
+        x: Tensor, gamma: Tensor, beta: Tensor, a: int, b: int, c: float, out: Any, dout: Any
+    ) -> tuple:
+        gradients = backward(stop(x), stop(dout[0]), stop(out[2]), stop(out[1]), stop(gamma))
+        return with_rule(gradients, x, dout[0], gamma)
+
+    return bprop
+
+
+@written("LayerNormGradExt")
+def _layer_norm_ext(
+    dy: Tensor, x: Tensor, shape: tuple, _: Any, rstd: Tensor, gamma: Tensor, beta: Any, mask: Any
+) -> tuple:
+    axes = _last_axes(x, len(shape))
+    normal, rstd = _normalised(x, axes, None, rstd)
+    return _backward(dy, gamma, normal, rstd, axes)
+
+
+@written("RmsNormGrad")
+def _rms_norm(dy: Tensor, x: Tensor, rstd: Tensor, gamma: Tensor) -> tuple:
+    axes = _last_axes(x, len(gamma.shape))
+    normal, rstd = _normalised(x, axes, None, rstd, False)
+    scaled = dy * gamma
+    return rstd * (scaled - normal * mean(scaled * normal, axes)), sum_to(dy * normal, gamma)
+
+
+@written("GroupNormGrad")
+def _group_norm(
+    dy: Tensor,
+    x: Tensor,
+    _: Any,
+    rstd: Tensor,
+    gamma: Tensor,
+    groups: int,
+    a: bool,
+    b: bool,
+    c: bool,
+) -> tuple:
+    shape = (x.shape[0], groups, x.shape[1] // groups, -1)
+    normal, rstd = _normalised(reshape(x, shape), (2, 3), None, rstd)
+    return _backward(reshape(dy, shape), reshape(gamma, (groups, -1, 1)), normal, rstd, (2, 3))
+
+
+@written("BatchNormGradGrad")
+def _batch_norm_twice(
+    x: Tensor,
+    dy: Tensor,
+    gamma: Tensor,
+    centre: Tensor,
+    variance: Tensor,
+    of_dx: Tensor,
+    of_dgamma: Tensor,
+    of_dbeta: Tensor,
+    is_training: bool,
+    epsilon: float,
+    layout: int,
+) -> tuple:
+    rank = len(x.shape)
+    channel = rank - 1 if layout == _NHWC else 1
+    axes = tuple([n for n in range(rank) if n != channel])
+    shape = (-1,) + (1,) * (rank - 1 - channel)
+
+    def once(x: Tensor, dy: Tensor, gamma: Tensor) -> tuple:
+        scale = reshape(gamma, shape)
+        if is_training:
+            normal, rstd = _normalised(x, axes, epsilon, None)
+            return _backward(dy, scale, normal, rstd, axes)
+        rstd = rsqrt(reshape(stop(variance), shape) + epsilon)
+        normal = (x - reshape(stop(centre), shape)) * rstd
+        return dy * scale * rstd, sum_to(dy * normal, scale), sum_to(dy, scale)
+
+    return all_gradients(once)(
+        x, dy, gamma, (of_dx, reshape(of_dgamma, shape), reshape(of_dbeta, shape))
+    )
+
+
+@by_hand("LRN", replaces=ON_CPU)
+def _local_response_forward(x: Spec, out: Spec, *, attributes: Attributes) -> Function:
+    backward = kernel("LRNGrad", attributes)
+
+    def bprop(x: Tensor, out: Tensor, dout: Tensor) -> tuple:
+        return (backward(dout, x, out),)
+
+    return bprop
+
+
+@written("L2NormalizeGrad")
+def _l2_normalize(x: Tensor, y: Tensor, dy: Tensor, *, axis: Any, epsilon: float) -> Tensor:
+    axes = axis if isinstance(axis, int) else tuple(axis)
+    square = total(x * x, axes)
+    scale = rsqrt(where(square > epsilon, square - epsilon) + epsilon)
+    return scale * (dy - x * where(square > epsilon, total(dy * x, axes) * scale * scale))
+
+
+def _neighbours_sum(x: Tensor, radius: int) -> Tensor:
+    """Over the channels within ``radius`` of each."""
+    channels = x.shape[1]
+    reach = min(radius, channels - 1)
+    edge = zeros_like(part(x, 1, 0, reach)) if reach else None
+    padded = kernels.Concat(1)((edge, x, edge)) if reach else x
+    summed = part(padded, 1, 0, channels)
+    for start in range(1, 2 * reach + 1):
+        summed = summed + part(padded, 1, start, channels)
+    return summed
+
+
+@written("LRNGrad")
+def _local_response(
+    dy: Tensor, x: Tensor, y: Tensor, *, depth_radius: int, bias: float, alpha: float, beta: float
+) -> Tensor:
+    norm = _neighbours_sum(x * x, depth_radius) * alpha + bias
+    scaled = dy * norm**-beta
+    return scaled - x * _neighbours_sum(scaled * x / norm, depth_radius) * (2 * alpha * beta)

@@ -1,0 +1,228 @@
+"""Maxima, products and distances.
+
+The built-in rules of most of these write in place or branch, which cannot be differentiated again.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import mindspore as ms
+import numpy as np
+from mindspore import Tensor, ops
+
+from ...compat import rules
+from ...compat.tensors import zeros_like as zeros_of
+from ...spec import UNKNOWN, UNKNOWN_RANK, Function, Spec, is_dynamic
+from .simple import (
+    absolute,
+    cast,
+    expand,
+    gather,
+    kernels,
+    ones_where,
+    part,
+    reciprocal_or_zero,
+    reshape,
+    shape_of,
+    sign,
+    stop,
+    sum_to,
+    swap_last,
+    total,
+    where,
+    zeros_like,
+)
+from .table import EVERYWHERE, ON_CPU, Attributes, by_hand, derived, kernel, written
+
+_scatter, _add_up = kernels.Scatter(), kernels.ReduceSum()
+
+
+@by_hand("ArgMaxWithValue", "ArgMinWithValue", "MaxDim", "MinDim", "MedianDim", replaces=EVERYWHERE)
+def _along_axis(x: Spec, axis: Any, keeps: Any, out: Any, *, name: str) -> Function:
+    indices, is_scalar = (0 if name.startswith("Arg") else 1), x.shape == ()
+
+    def bprop(x: Tensor, axis: int, keeps: bool, out: tuple, dout: tuple) -> tuple:
+        index, dy = out[indices], dout[1 - indices]
+        if is_scalar:
+            return (dy,)
+        if not keeps:
+            index, dy = expand(index, axis), expand(dy, axis)
+        return (_scatter(zeros_of(x), axis, index, dy),)
+
+    return bprop
+
+
+def _sorted_bprop(x: Tensor, axis: int, out: tuple, dout: tuple) -> tuple:
+    return (_scatter(zeros_of(x), axis, out[1], dout[0]) if x.ndim else dout[0],)
+
+
+@by_hand("TopkExt", replaces=EVERYWHERE)
+def _largest(x: Spec, k: Any, axis: Any, largest: Any, in_order: Any, out: Any) -> Function:
+    def bprop(x: Tensor, k: int, axis: int, a: bool, b: bool, out: tuple, dout: tuple) -> tuple:
+        return _sorted_bprop(x, axis, out, dout)
+
+    return bprop
+
+
+@by_hand("SortExt", replaces=EVERYWHERE)
+def _sort(x: Spec, axis: Any, descending: Any, stable: Any, out: Any) -> Function:
+    def bprop(x: Tensor, axis: int, a: bool, b: bool, out: tuple, dout: tuple) -> tuple:
+        return _sorted_bprop(x, axis, out, dout)
+
+    return bprop
+
+
+@by_hand("Max", "Min", replaces=EVERYWHERE)
+def _overall(x: Spec, out: Spec) -> Function:
+    def bprop(x: Tensor, out: Tensor, dout: Tensor) -> tuple:
+        chosen = ops.logical_or(x == out, x != x)
+        share = cast(dout / cast(_add_up(cast(chosen, ms.int64), ()), dout.dtype), x.dtype)
+        return (where(chosen, zeros_of(x) + share),)
+
+    return bprop
+
+
+def _products_of_others(x: Tensor, axis: int) -> Tensor:
+    """By doubling, with no division, so that every derivative is right where an element is 0."""
+    before, after, length, reach = _shifted(x, axis, 1), _shifted(x, axis, -1), x.shape[axis], 1
+    while reach < length:
+        before, after = (
+            before * _shifted(before, axis, reach),
+            after * _shifted(after, axis, -reach),
+        )
+        reach = reach * 2
+    return before * after
+
+
+def _shifted(x: Tensor, axis: int, by: int) -> Tensor:
+    """Ones come in at the edge."""
+    length = x.shape[axis]
+    if abs(by) >= length:
+        return zeros_like(x) + 1
+    ones = zeros_like(part(x, axis, 0, abs(by))) + 1
+    kept = part(x, axis, max(-by, 0), length - abs(by))
+    return kernels.Concat(axis)((ones, kept) if by > 0 else (kept, ones))
+
+
+@by_hand("ProdExt", replaces=EVERYWHERE)
+def _product(x: Spec, axis: Any, keeps: Any, dtype: Any, out: Spec) -> Function:
+    is_whole = axis is None or x.shape == ()
+    line = (
+        Spec((UNKNOWN if is_dynamic(x.shape) else math.prod(x.shape),), x.dtype) if is_whole else x
+    )
+    along = 0 if is_whole else axis
+    is_static = not is_dynamic(line.shape) and x.shape != UNKNOWN_RANK and math.prod(x.shape) > 0
+    forwards, backwards = kernels.CumProd(True), kernels.CumProd(True, True)
+
+    def others(x: Tensor, along: int) -> Tensor:
+        return forwards(x, along) * backwards(x, along)
+
+    if is_static:
+        # The short form gives the value, and the long one the derivatives.
+        exact = rules.in_graph(derived(_products_of_others, (line,), line, axis=along), 1, None)
+    else:
+        exact = _first
+
+    def bprop(x: Tensor, axis: Any, keeps: bool, dtype: Any, out: Tensor, dout: Tensor) -> tuple:
+        if is_whole:
+            flat = reshape(x, (-1,))
+            slopes = reshape(exact(others(stop(flat) if is_static else flat, 0), flat), shape_of(x))
+            return (slopes * cast(reshape(dout, ()), x.dtype),)
+        slopes = exact(others(stop(x) if is_static else x, axis), x)
+        return (slopes * cast(dout if keeps else expand(dout, axis), x.dtype),)
+
+    return bprop
+
+
+def _first(result: Tensor, x: Tensor) -> Tensor:
+    return result
+
+
+@by_hand("Median", replaces=ON_CPU)
+def _median(x: Spec, out: Any, *, attributes: Attributes) -> Function:
+    backward = kernel("MedianGrad", attributes)
+
+    def bprop(x: Tensor, out: tuple, dout: tuple) -> tuple:
+        return (cast(backward(dout[0], x, out[0], out[1]), x.dtype),)
+
+    return bprop
+
+
+@written("MedianGrad")
+def _median_grad(
+    dy: Tensor,
+    x: Tensor,
+    y: Tensor,
+    index: Tensor,
+    *,
+    global_median: bool,
+    axis: int,
+    keep_dims: bool,
+) -> Tensor:
+    if global_median:
+        chosen = ones_where(x == y, dy)
+        return chosen * dy / _add_up(chosen, ())
+    if not keep_dims:
+        index, dy = expand(index, axis), expand(dy, axis)
+    return _scatter(zeros_like(x), axis, index, dy)
+
+
+def _pull(differences: Tensor, distances: Tensor, dy: Tensor, p: float) -> Tensor:
+    """The gradient of each p-norm of the last axis. It is 0 where two points coincide."""
+    distances, dy = expand(distances, -1), expand(dy, -1)
+    if p == 0:
+        return zeros_like(differences)
+    if p == 1:
+        return sign(differences) * dy
+    if p == 2:
+        return differences * (dy * reciprocal_or_zero(distances))
+    if p == math.inf:
+        return sign(differences) * ones_where(absolute(differences) == distances, dy) * dy
+    shares = absolute(differences) * reciprocal_or_zero(distances)
+    return sign(differences) * (shares + ones_where(shares == 0, dy)) ** (p - 1) * dy
+
+
+@written("CdistGrad")
+def _cdist_grad(dy: Tensor, a: Tensor, b: Tensor, distances: Tensor, p: float) -> Tensor:
+    return total(_pull(expand(a, -2) - expand(b, -3), distances, dy, p), -2)
+
+
+@by_hand("Cdist", replaces=ON_CPU)
+def _cdist(a: Spec, b: Spec, p: float, out: Spec) -> Function:
+    backward = kernels.CdistGrad(p)
+    has_kernel = a.shape[:-2] == b.shape[:-2] and len(a.shape) <= 3 and a.dtype == ms.float32
+
+    def bprop(a: Tensor, b: Tensor, p: float, out: Tensor, dout: Tensor) -> tuple:
+        if has_kernel:
+            return backward(dout, a, b, out), backward(swap_last(dout), b, a, swap_last(out))
+        pulls = _pull(expand(a, -2) - expand(b, -3), out, dout, p)
+        return sum_to(_add_up(pulls, -2), a), sum_to(-_add_up(pulls, -3), b)
+
+    return bprop
+
+
+@by_hand("Pdist", replaces=ON_CPU)
+def _pdist(x: Spec, out: Spec, *, attributes: Attributes) -> Function:
+    backward = kernel("PdistGrad", attributes)
+
+    def bprop(x: Tensor, out: Tensor, dout: Tensor) -> tuple:
+        return (backward(dout, x, out),)
+
+    return bprop
+
+
+@ops.constexpr
+def _pairs(count: int) -> tuple:
+    return tuple(Tensor(side, ms.int32) for side in np.triu_indices(count, 1))
+
+
+@written("PdistGrad")
+def _pdist_grad(dy: Tensor, x: Tensor, distances: Tensor, *, p: float) -> Tensor:
+    first, second = _pairs(x.shape[0])
+    pulls = _pull(gather(x, first, 0) - gather(x, second, 0), distances, dy, p)
+    count = x.shape[0]
+    return ops.unsorted_segment_sum(pulls, first, count) - ops.unsorted_segment_sum(
+        pulls, second, count
+    )

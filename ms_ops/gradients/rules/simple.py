@@ -1,0 +1,60 @@
+"""The operators that rules are written in. MindSpore's higher derivatives of these are right."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from mindspore import Tensor, ops
+from mindspore.ops import auto_generate as kernels
+
+from ...compat.tensors import cast, reshape, shape_of
+
+__all__ = ["cast", "kernels", "reshape", "shape_of"]
+
+absolute, exp, floor, sign = kernels.Abs(), kernels.Exp(), kernels.Floor(), kernels.Sign()
+rsqrt, sigmoid, tanh = kernels.Rsqrt(), kernels.Sigmoid(), kernels.Tanh()
+select, expand, transpose = kernels.Select(), kernels.ExpandDims(), kernels.Transpose()
+gather, gather_elements = kernels.Gather(), kernels.GatherD()
+stop, zeros_like = ops.StopGradient(), ops.ZerosLike()
+# These two keep the axes that they reduce.
+total, mean = kernels.ReduceSum(True), kernels.ReduceMean(True)
+
+# MindSpore's numbers for the strings that operators take.
+SUM, MEAN, NONE = 0, 1, 2
+
+
+def where(condition: Tensor, x: Tensor) -> Tensor:
+    """``x``, and 0 where the condition fails."""
+    return select(condition, x, zeros_like(x))
+
+
+def ones_where(condition: Tensor, like: Tensor) -> Tensor:
+    return cast(condition, like.dtype)
+
+
+def reciprocal_or_zero(x: Tensor) -> Tensor:
+    is_zero = ones_where(x == 0, x)
+    return (1 - is_zero) / (x + is_zero)
+
+
+def broadcast(x: Tensor, shape: Any) -> Tensor:
+    return kernels.BroadcastTo(shape)(x)
+
+
+def swap_last(x: Tensor) -> Tensor:
+    rank = len(x.shape)
+    return transpose(x, tuple(range(rank - 2)) + (rank - 1, rank - 2))
+
+
+def sum_to(x: Tensor, like: Tensor) -> Tensor:
+    """Undoes broadcasting."""
+    extra = len(x.shape) - len(like.shape)
+    padded = (1,) * extra + like.shape
+    axes = tuple([n for n in range(len(padded)) if padded[n] == 1 and x.shape[n] != 1])
+    return reshape(total(x, axes) if axes else x, like.shape)
+
+
+def part(x: Tensor, axis: int, start: int, length: int) -> Tensor:
+    axis = axis % len(x.shape)
+    begin = (0,) * axis + (start,)
+    return kernels.StridedSlice()(x, begin, x.shape[:axis] + (start + length,), (1,) * (axis + 1))
