@@ -46,6 +46,14 @@ def test_gradient_penalty_trains_to_the_same_weights(run, monkeypatch):
     assert figures(r"weights: ([\d.]+)", run("gradient_penalty", "--steps", 3))[0] > 1e-3
 
 
+def test_maml_learns_to_adapt(run):
+    before, after = figures(r"\d\.\d+", run("maml", "--steps", 300))
+    assert after > before + 0.15
+    assert Path("output/maml.png").read_bytes().startswith(b"\x89PNG")
+    short = [run("maml", "--steps", 10, "--mode", mode) for mode in ("graph", "pynative")]
+    assert short[0] == short[1]
+
+
 def test_eval_perplexity(run):
     before, small, large = figures(r": ([\d.]+)", run("eval_perplexity", "--steps", 100))
     assert small == pytest.approx(large, 1e-4)
