@@ -14,7 +14,7 @@ from typing import Any
 
 from ms_ops.backends import library, native
 
-from . import gradients, growth, peers, points, relu, report, spectra, training, windows
+from . import gradients, growth, peers, penalties, points, relu, report, spectra, training, windows
 
 SUITES = {
     "windows": windows.rows,
@@ -29,6 +29,7 @@ SUITES = {
     "growth": growth.rows,
     "training": training.rows,
     "gradients": gradients.rows,
+    "penalties": penalties.rows,
 }
 BACKENDS = ("native", "primitives", "akg")
 
