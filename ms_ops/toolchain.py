@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import shlex
 import shutil
@@ -37,18 +38,41 @@ def cache_root() -> Path:
     return Path(os.environ.get("MS_OPS_CACHE") or Path(home, "ms_ops")).resolve()
 
 
+def _libraries(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.rglob("*.so") if not path.is_symlink())
+
+
+def _digest(content: bytes, libraries: list[Path]) -> bytes:
+    """It covers the other libraries' names too, so that a lost one shows."""
+    return hashlib.sha256(content + " ".join(path.name for path in libraries).encode()).digest()
+
+
+def _is_whole(folder: Path) -> bool:
+    """Each library ends with its digest. Loading one that is cut short would end the process."""
+    libraries = _libraries(folder)
+    contents = (path.read_bytes() for path in libraries)
+    return bool(libraries) and all(c[-32:] == _digest(c[:-32], libraries) for c in contents)
+
+
 def cached_folder(name: str, build: Callable[[Path], None]) -> Path:
-    """A folder that ``build`` filled, now or earlier. Several processes may ask at once."""
+    """A folder of libraries that ``build`` made, now or earlier. Processes may ask at once."""
     folder = cache_root() / name
-    if not folder.exists():
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-            draft = Path(scratch, name)
-            draft.mkdir()
-            build(draft)
-            try:
-                draft.rename(folder)
-            except OSError:
-                if not folder.exists():
-                    raise
+    if _is_whole(folder):
+        return folder
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+        draft = Path(scratch, name)
+        draft.mkdir()
+        build(draft)
+        libraries = _libraries(draft)
+        for path in libraries:
+            content = path.read_bytes()
+            path.write_bytes(content + _digest(content, libraries))
+        try:
+            if folder.exists() and not _is_whole(folder):
+                folder.rename(Path(scratch, "damaged"))
+            draft.rename(folder)
+        except OSError:
+            if not _is_whole(folder):
+                raise
     return folder
