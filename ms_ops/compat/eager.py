@@ -8,8 +8,11 @@ from __future__ import annotations
 
 import contextlib
 import os
+import sys
 import threading
+import traceback
 from collections.abc import Iterator
+from types import CodeType, FrameType
 from typing import Any, Callable
 
 from .private import find
@@ -17,6 +20,10 @@ from .private import find
 _executor = find("mindspore.ops.primitive:_pynative_executor", "calls in PyNative mode")
 _set_precision = find(
     "mindspore.ops.primitive:_pynative_executor._executor.set_mixed_precision_type",
+    "calls in PyNative mode",
+)
+_set_dynamic = find(
+    "mindspore.ops.primitive:_pynative_executor._executor.set_cell_use_dynamic_shape_process",
     "calls in PyNative mode",
 )
 _AS_GIVEN = find("mindspore._c_expression:MixedPrecisionType.NOTSET", "calls in PyNative mode")
@@ -33,6 +40,16 @@ launch_lock = threading.RLock()
 os.register_at_fork(after_in_child=launch_lock._at_fork_reinit)  # type: ignore[attr-defined]
 
 
+def _pushed_by(frame: FrameType, guard: CodeType) -> Iterator[Any]:
+    """The precisions of the Cells and guarded calls that are running, innermost first."""
+    for caller, _ in traceback.walk_stack(frame):
+        if caller.f_code is guard:
+            yield _AS_GIVEN
+        elif caller.f_code.co_name == "_complex_call":
+            precision = caller.f_locals["self"].mixed_precision_type
+            yield from () if precision is None else (precision,)
+
+
 def guard_eager_call(function: Callable[..., Any]) -> Callable[..., Any]:
     """Runs ``function`` under the launch lock, and with its operands' dtypes as they are given.
 
@@ -43,11 +60,29 @@ def guard_eager_call(function: Callable[..., Any]) -> Callable[..., Any]:
     def run(*operands: Any) -> Any:
         with launch_lock:
             _set_precision(_AS_GIVEN, True)
-            # No `finally`: an operator that fails empties MindSpore's stack of precisions, and
-            # popping an empty stack crashes the next call.
-            result = function(*operands)
+            try:
+                result = function(*operands)
+            except BaseException:
+                # Some errors empty MindSpore's stack of precisions, and popping an empty stack
+                # crashes. So what the callers will pop is pushed again, on top of what is left.
+                for precision in reversed(list(_pushed_by(sys._getframe(1), run.__code__))):
+                    _set_precision(precision, True)
+                raise
             _set_precision(_AS_GIVEN, False)
             return result
+
+    return run
+
+
+def for_any_shape(primitive: Callable[..., Any]) -> Callable[..., Any]:
+    """Launches an older primitive from one cached kernel, where MindSpore keeps one per shape."""
+
+    def run(*operands: Any) -> Any:
+        _set_dynamic(True)
+        try:
+            return primitive(*operands)
+        finally:
+            _set_dynamic(False)
 
     return run
 
