@@ -6,7 +6,7 @@ from .compat import numpy_version  # noqa: F401  (must run before MindSpore is i
 from . import aclnn, testing
 from .diagnose.check import check
 from .diagnose.report import Finding, Report
-from .dispatch import CppKernel, Op, operator
+from .dispatch import CppKernel, Op, build_kernel, operator
 from .dispatch.choice import use_backend
 from .gradients import GradOperation, enable_gradient_rules, grad, value_and_grad, vjp
 from .mindir import rebind_mindir
@@ -69,6 +69,7 @@ __all__ = [
     "WithPerplexity",
     "__version__",
     "aclnn",
+    "build_kernel",
     "chamfer_distance",
     "check",
     "enable_gradient_rules",

@@ -37,6 +37,16 @@ def innermost(places: Iterable[tuple[str, int | None]]) -> Place:
     return next((place for place in reversed(list(places)) if is_users(place[0])), NOWHERE)
 
 
+def shorten_traceback(error: BaseException) -> None:
+    """Drops the libraries' frames between the one that caught an error and the user's next line."""
+    own = error.__traceback__
+    entry = own and own.tb_next
+    while entry and not is_users(entry.tb_frame.f_code.co_filename):
+        entry = entry.tb_next
+    if own and entry:
+        own.tb_next = entry
+
+
 def in_trace(text: str) -> Place:
     """The user's line in a call stack that the graph compiler printed."""
     # A range of lines, "7~11", is a whole function and blames nothing.

@@ -43,8 +43,16 @@ def described(value: Any) -> Any:
     """``value``, with a Spec for each tensor and a tuple for each list."""
     if isinstance(value, ms.Tensor):
         return Spec(value.shape, value.dtype)
-    is_sequence = isinstance(value, (tuple, list)) and not isinstance(value, Spec)
-    return tuple(map(described, value)) if is_sequence else value
+    return tuple(map(described, value)) if is_sequence(value) else value
+
+
+def is_sequence(value: Any) -> bool:
+    return isinstance(value, (tuple, list)) and not isinstance(value, Spec)
+
+
+def holds_tensors(value: Any) -> bool:
+    """Whether an argument, as a declaration sees it, is a list of tensors."""
+    return is_sequence(value) and bool(value) and all(isinstance(item, Spec) for item in value)
 
 
 class Extent(int):

@@ -9,6 +9,7 @@ import mindspore as ms
 import numpy as np
 from mindspore import Tensor, nn, ops
 
+from .compat import source
 from .compat.eager import recording_restored
 from .diagnose import state
 from .diagnose.check import check
@@ -16,7 +17,8 @@ from .diagnose.explanations import BY_DESIGN
 from .diagnose.failures import headline
 from .diagnose.graph import compiled_nodes
 from .dispatch import Checks, choice
-from .spec import FLOATS, HALVES
+from .gradients import nests
+from .spec import FLOATS, HALVES, BackendError
 
 __all__ = ["check_operator"]
 
@@ -99,6 +101,15 @@ class _Trial:
         on_its_device = (backend == "cann") == (ms.get_context("device_target") == "Ascend")
         return on_its_device and _FUNC_TYPES[backend] in kinds
 
+    def is_kernel_alone(self) -> bool:
+        ms.set_context(mode=ms.PYNATIVE_MODE)
+        try:
+            with choice.use_backend("primitives"):
+                self.fn(*self.copies())
+        except Exception as error:
+            return isinstance(error, BackendError)
+        return False
+
     def forward(self, mode: str) -> Iterator[tuple[str, str]]:
         ms.set_context(mode=_MODES[mode])
         inputs = self.copies()
@@ -142,7 +153,7 @@ def _failures_on(trial: _Trial, backend: str, required: bool) -> Iterator[str]:
             available = True
         if not available and required:
             yield f"back end ({backend}): the compiled function does not run on it"
-        if not available and backend != "primitives":
+        if not available and (backend != "primitives" or trial.is_kernel_alone()):
             return
         for mode in _MODES:
             for name, text in _caught(trial.forward(mode)):
@@ -151,9 +162,34 @@ def _failures_on(trial: _Trial, backend: str, required: bool) -> Iterator[str]:
             yield f"{name} ({backend}): {text}"
 
 
+def _as_array(x: Tensor) -> np.ndarray:
+    return state.to_array(x.float() if x.dtype in HALVES else x)
+
+
+def _of_tensors(fn: Callable[..., Any], inputs: Sequence[Any]) -> Callable[..., Any]:
+    """``fn`` as a function of the tensors among its inputs."""
+    variables: list[str] = []
+    constants: dict[str, Any] = {}
+
+    def written(item: Any) -> str:
+        if isinstance(item, Tensor):
+            variables.append(f"a{len(variables)}")
+            return variables[-1]
+        if isinstance(item, (tuple, list)) and any(True for _ in nests.leaves(item, Tensor)):
+            parts = "".join(f"{written(part)}, " for part in item)
+            return f"[{parts}]" if isinstance(item, list) else f"({parts})"
+        name = f"constant{len(constants)}"
+        constants[name] = item
+        return name
+
+    line = f"return fn({', '.join(map(written, inputs))})"
+    is_plain = all(isinstance(item, Tensor) for item in inputs)
+    return fn if is_plain else source.function(variables, line, fn=fn, **constants)
+
+
 def check_operator(
     fn: Callable[..., Any],
-    *inputs: Tensor,
+    *inputs: Any,
     reference: Callable[..., Any] | None = None,
     order: int = 2,
     backends: Sequence[str] | None = None,
@@ -164,8 +200,9 @@ def check_operator(
     inputs are unchanged.
 
     Args:
-        fn: A function or Cell that takes the tensors.
-        *inputs: Small tensors. They are copied, so a wrong kernel cannot change them.
+        fn: A function or Cell.
+        *inputs: Its arguments: small tensors, lists of them, and constants. The tensors are
+            copied, so a wrong kernel cannot change them.
         reference: The same function on NumPy arrays, where half types come as float32. Without
             it, every run must agree with that on ``primitives`` in PyNative mode.
         order: The highest order of derivative to check.
@@ -181,8 +218,10 @@ def check_operator(
     checks = Checks("check_operator")
     if not callable(fn):
         raise TypeError(checks.message("fn", "be a function or a Cell", repr(fn)))
-    if not inputs or not all(isinstance(x, Tensor) for x in inputs):
-        raise TypeError(checks.message("inputs", "be Tensors", [type(x).__name__ for x in inputs]))
+    tensors = list(nests.leaves(inputs, Tensor))
+    if not tensors:
+        kinds = [type(x).__name__ for x in inputs]
+        raise TypeError(checks.message("inputs", "include a Tensor", kinds))
     names = sorted(choice.BACKENDS, key="primitives".__ne__)
     checks.require(
         backends is None or (len(backends) > 0 and set(backends) <= set(names)),
@@ -190,11 +229,11 @@ def check_operator(
         f"be some of {names}",
         backends,
     )
-    trial = _Trial(fn, inputs, checks.integer("order", order, 0))
+    trial = _Trial(_of_tensors(fn, inputs), tensors, checks.integer("order", order, 0))
     with state.preserved():
         ms.set_context(mode=ms.PYNATIVE_MODE)
         if reference:
-            arrays = [state.to_array(x.float() if x.dtype in HALVES else x) for x in inputs]
+            arrays = nests.mapped(_as_array, inputs, Tensor)
             trial.expected = [np.asarray(array) for array in _as_tuple(reference(*arrays))]
         failures = [
             text for name in backends or names for text in _failures_on(trial, name, bool(backends))

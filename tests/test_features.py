@@ -123,16 +123,19 @@ def batched(case, in_axes):
 
 
 @over_routes(ONE_EACH)
-def test_vmap(case, backend):
+def test_vmap(case, backend, monkeypatch):
+    """All operands mapped, and each alone. Strict syntax would hide a fall back into Python."""
+    monkeypatch.delenv("MS_DEV_JIT_SYNTAX_LEVEL")
     count = len(case.inputs())
-    layouts = (0,) * count, (1, None, -1, 0)[:count], (None,) * (count - 1) + (-1,)
+    alone = (tuple(-1 if n == at else None for n in range(count)) for at in range(count))
+    layouts = [(0, 1, -1, 0)[:count], *alone]
     cell = fixed_arity(case.cell(backend=backend), count)
     samples, inputs = zip(*(batched(case, in_axes) for in_axes in layouts))
-    first, mixed, last_only = (ms.vmap(cell, in_axes) for in_axes in layouts)
+    functions = tuple(ms.vmap(cell, in_axes) for in_axes in layouts)
 
     @ms.jit
-    def mapped(a, b, c):
-        return first(*a), mixed(*b), last_only(*c)
+    def mapped(*operands):
+        return [functions[n](*operands[n]) for n in range(len(functions))]
 
     for got, stacked in zip(mapped(*(ms.mutable(tuple(x)) for x in inputs)), samples):
         results = zip(*(as_tuple(case.reference(*sample)) for sample in stacked))
@@ -148,6 +151,19 @@ def test_vmap_of_grad(case, backend, mode):
     for number, sample in enumerate(samples):
         rows = [gradient[number] for gradient in gradients]
         assert_gradients(case, sample, dict(zip(case.differentiable, rows)))
+
+
+@over([case for case in ONE_EACH_DIFFERENTIABLE if len(case.inputs()) > 1])
+def test_grad_of_vmap_with_shared_operands(case, backend, graph_mode, monkeypatch):
+    monkeypatch.delenv("MS_DEV_JIT_SYNTAX_LEVEL")
+    in_axes = (0,) + (None,) * (len(case.inputs()) - 1)
+    samples, inputs = batched(case, in_axes)
+    cell = fixed_arity(Quartic(case.cell(backend=backend)), len(inputs))
+    gradients = finish(Gradients(ms.vmap(cell, in_axes))(*inputs))
+    for position in case.differentiable:
+        ones = np.ones(samples[0][position].shape)
+        wanted = sum(numeric(case, sample, [(position, ones)]) for sample in samples)
+        assert abs(gradients[position].sum() - wanted) < 1e-4 * np.abs(gradients[position]).sum()
 
 
 def numeric_jacobian(case, arrays, position):

@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from mindspore import ops
-
 from ..compat import rules, source, tensors
 from ..spec import Function, Shape, Spec, Target
 
@@ -23,6 +21,8 @@ class Call:
     # (*tensors, out, dout) -> a gradient for each tensor argument.
     rule: Function
     target: Target
+    # Gives an eager function of the tensors its rule, as ``rules.when_eager`` does.
+    attach_rule: Function = rules.when_eager
 
     @property
     def variables(self) -> list[str]:
@@ -81,7 +81,7 @@ class Call:
             ]
             line = f"return attach(forward({', '.join(stopped)}), {given})"
             return self.function(
-                line, attach=attach, forward=forward, stop_gradient=ops.StopGradient()
+                line, attach=attach, forward=forward, stop_gradient=rules.stop_operand_in_graph
             )
         # An eager plan serves one set of constants, so they need not pass through the Cell.
         constants = {
@@ -96,5 +96,5 @@ class Call:
             forward=forward,
             **constants,
         )
-        recorded = rules.when_eager(of_tensors, self.rule, len(self.tensor_names))
+        recorded = self.attach_rule(of_tensors, self.rule, len(self.tensor_names))
         return self.function(f"return recorded({given})", recorded=recorded)

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import mindspore as ms
-import numpy as np
 from mindspore import Tensor, ops
 from mindspore.common import dtype as mstype
 
-from ..compat import rules, source, tensors
+from ..compat import eager, rules, source, tensors
 from ..compat.private import IS_2_7
-from ..spec import UNKNOWN, BackendError, Extent, Function, Shape, extent_source, is_dynamic
+from ..spec import UNKNOWN, BackendError, Extent, Function, Shape, Spec, extent_source, is_dynamic
 from .call import Call
 from .cpp import CppKernel
 from .library import library, library_path, unusable_reason
@@ -111,11 +110,9 @@ def _add_users_operands(operands: _Operands, kernel: CppKernel, call: Call) -> N
     operands.add(tensors.empty([len(call.results)]))
     for result in call.results:
         operands.add_extents(result.shape, result.dtype)
-    for number in kernel.numbers:
-        operands.add(
-            Tensor(np.array([number], np.float64 if isinstance(number, float) else np.int64))
-        )
-    operands.add(tensors.empty([len(kernel.numbers)]))
+    for constant in kernel.constants:
+        operands.add(Tensor(constant))
+    operands.add(tensors.empty([len(kernel.constants)]))
     for name in call.tensor_names:
         operands.add(name)
 
@@ -127,25 +124,25 @@ def _custom(function: str, call: Call, operands: _Operands) -> Function:
     dtypes: Any = tuple(mstype.TensorType(result.dtype) for result in call.results)
     if len(call.results) == 1:
         shapes, dtypes = shapes[0], dtypes[0]
-    # Dynamic shapes and a loaded MindIR need inference in C++. An eager call is spared its dlopen.
+    # Inference in C++ serves dynamic shapes, a loaded MindIR, and eager calls of any length.
     custom = ops.Custom(
         function,
-        out_shape=None if traced and operands.inferable else shapes,
+        out_shape=None if operands.inferable else shapes,
         out_dtype=None if traced and shapes != () else dtypes,
         func_type="aot",
         bprop=bprop,
     )
     custom.add_prim_attr("reg_op_name", function.rpartition(":MsOps")[2])
     custom.add_prim_attr("multi_output", len(call.results) > 1)
-    # PyNative caches a kernel by its attributes and inputs, not by out_shape.
-    custom.add_prim_attr("result_shapes", str(shapes))
+    if not operands.inferable:
+        # MindSpore caches a call by its attributes and inputs, not by out_shape.
+        custom.add_prim_attr("result_shapes", str(shapes))
     if traced:
         rules.keep_rule_apart(custom)
         return custom
+    launch = eager.for_any_shape(custom)
     # In MindSpore 2.7, higher derivatives call the bprop of ops.Custom with an argument too many.
-    if IS_2_7:
-        return rules.when_eager(custom, bprop, len(operands.sources))
-    return custom
+    return rules.when_eager(launch, bprop, len(operands.sources)) if IS_2_7 else launch
 
 
 def _sleeping_through(custom: Function) -> Function:
@@ -158,6 +155,13 @@ def _sleeping_through(custom: Function) -> Function:
         return result
 
     return run
+
+
+def structure(kernel: Kernel, arguments: dict[str, Any], result: Spec) -> Hashable:
+    """Equal for eager calls that differ only in their tensors' extents. One launch serves those."""
+    operands = (x.asnumpy().tolist() if isinstance(x, Tensor) else x for x in kernel.operands or ())
+    given = ((len(x.shape), x.dtype) if isinstance(x, Spec) else x for x in arguments.values())
+    return repr((kernel.symbol, *operands, *given)), math.prod(result.shape) >= _LONG_LAUNCH
 
 
 def build(kernel: Kernel | CppKernel, call: Call) -> Function:

@@ -21,7 +21,7 @@ from typing import Any, Callable
 from mindspore import nn, ops
 
 from ..spec import agree
-from . import context
+from . import context, scopes
 from .private import find
 
 _FEATURE = "higher derivatives of MindSpore's own operators"
@@ -120,6 +120,7 @@ def _listed() -> Iterator[None]:
             os.putenv(_VARIABLE, own)
 
 
+@scopes.closed_afterwards()
 def _compile(executor: Any, original: Function, *arguments: Any) -> Any:
     if _Listing.was_read:
         return original(executor, *arguments)
@@ -132,6 +133,7 @@ def _compile(executor: Any, original: Function, *arguments: Any) -> Any:
     return result
 
 
+@scopes.closed_afterwards()
 def _run_graph(executor: Any, original: Function, *arguments: Any) -> Any:
     if _Listing.was_read or not _Listing.has_new_graph:
         return original(executor, *arguments)

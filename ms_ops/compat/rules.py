@@ -12,9 +12,10 @@ from typing import Any, Callable
 import mindspore as ms
 from mindspore import Tensor, nn, ops
 
-from . import context, source
+from . import autograd, context, source
 from .eager import is_recording
 from .tensors import cast
+from .tracing import TraceTime
 
 _identity, _stop_gradient = ops.Identity(), ops.StopGradient()
 _clone = ops.auto_generate.Clone()
@@ -36,6 +37,18 @@ class _RuleCarrier(ops.InsertGradientOf):
 
     def get_bprop(self) -> Callable[..., Any]:
         return self.rule
+
+
+def _passed_back(x: Tensor, out: Tensor, dout: Tensor) -> tuple[Tensor]:
+    return (dout,)
+
+
+_removed_late = _RuleCarrier(_passed_back)
+
+
+def stop_operand_in_graph(x: Tensor) -> Tensor:
+    """Under ``vmap``, StopGradient right on an argument that is not mapped ends the process."""
+    return _stop_gradient(_removed_late(x))
 
 
 def in_graph(rule: Callable[..., Any], operands: int, results: int | None) -> Callable[..., Any]:
@@ -94,6 +107,19 @@ def when_eager(
         return cell()(*tensors) if is_recording() else forward(*tensors)
 
     return run
+
+
+class _NeedsGradient(TraceTime):
+    """In a rule: whether an operand's gradient may be wanted. A graph drops unused ones itself."""
+
+    def when_traced(self, operand: Any) -> bool:
+        return True
+
+    def __call__(self, operand: Tensor) -> bool:
+        return autograd.is_tracked(operand)
+
+
+needs_gradient = _NeedsGradient("ms_ops_needs_gradient")
 
 
 def copied(result: Any) -> Any:

@@ -58,6 +58,11 @@ def function(parameters: Iterable[str], *lines: str, **helpers: Any) -> Callable
     return define(f"def run({', '.join(parameters)}):{body}", "run", helpers)
 
 
+def trace_each_call(function: Callable[..., Any]) -> None:
+    """The compiler shares one trace among calls with equal constants, and -0.0 equals 0.0."""
+    function.__function_forbid_reuse__ = True  # type: ignore[attr-defined]
+
+
 def as_tuple(expressions: Iterable[str]) -> str:
     """The source of a tuple, of any length."""
     return f"({''.join(f'{expression}, ' for expression in expressions)})"

@@ -13,9 +13,19 @@ from mindspore.common import dtype as mstype
 from ..spec import VARIABLE, Spec
 
 
+def _kept(value: Any, described: Any) -> Any:
+    if isinstance(value, (tuple, list)):
+        return type(value)(map(_kept, value, described))
+    return described
+
+
 def _described(dtype: Any, shape: Any, value: Any) -> Any:
     if isinstance(dtype, mstype.TensorType):
         return Spec(tuple(shape), dtype.element_type())
+    if isinstance(value, dict):
+        items = zip(value.items(), dtype, shape)
+        # A list stays a list here, as it does in an eager call.
+        return {k: _kept(v, _described(d, s, v)) for (k, v), d, s in items}
     if isinstance(dtype, (tuple, list)):
         values = (None,) * len(dtype) if value is None else value
         return tuple(map(_described, dtype, shape, values))

@@ -7,7 +7,6 @@ tests/test_features.py and tests/test_compat.py.
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 from mindspore import ops
@@ -16,6 +15,8 @@ from .private import find
 
 _rule_getters = find("mindspore.ops._vmap.vmap_base:vmap_rules_getters", "vmap")
 _MARK = "ms_ops_unrolled"
+# For each kind of primitive that has a marked instance: whether its rule is wrapped yet.
+_is_wrapped: dict[str, bool] = {}
 
 
 def _is_marked(primitive: Any) -> bool:
@@ -24,7 +25,6 @@ def _is_marked(primitive: Any) -> bool:
     return primitive.has_label(_MARK)
 
 
-@functools.cache
 def _exempt_marked(name: str) -> None:
     stock = _rule_getters.get(name, None)
     latest_was_marked = False
@@ -42,6 +42,13 @@ def _exempt_marked(name: str) -> None:
 
 def unrolled(primitive: ops.Primitive) -> ops.Primitive:
     """Marks one instance of a primitive to be run sample by sample under ``vmap``."""
-    if _rule_getters:
-        _exempt_marked(primitive.name)
+    _is_wrapped.setdefault(primitive.name, False)
     return primitive.add_prim_attr(_MARK, True)
+
+
+def honour_marks() -> None:
+    """Call once a marked primitive may be in a graph. Until then, MindSpore's rules are its own."""
+    for name, is_wrapped in list(_is_wrapped.items()):
+        if _rule_getters and not is_wrapped:
+            _exempt_marked(name)
+            _is_wrapped[name] = True

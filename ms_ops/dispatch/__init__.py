@@ -3,10 +3,11 @@
 from ..backends.akg import Kernel as AkgKernel
 from ..backends.akg import akg_dtype
 from ..backends.cann import Kernel as CannKernel
-from ..backends.cpp import CppKernel
+from ..backends.cpp import CppKernel, build_kernel
 from ..backends.native import LARGEST_INTEGER, Extents, Integers
 from ..backends.native import Kernel as NativeKernel
 from ..backends.primitives import Form
+from ..compat.rules import needs_gradient
 from .checks import Checks, OperatorCell
 from .op import AS_PRIMITIVES, Op, PerTarget
 from .planning import operator
@@ -26,5 +27,7 @@ __all__ = [
     "OperatorCell",
     "PerTarget",
     "akg_dtype",
+    "build_kernel",
+    "needs_gradient",
     "operator",
 ]

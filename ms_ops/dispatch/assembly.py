@@ -5,22 +5,35 @@ from __future__ import annotations
 import dataclasses
 import functools
 import warnings
+from collections.abc import Hashable
 from contextvars import ContextVar
 from typing import Any, Callable
 
 import mindspore as ms
-from mindspore import Tensor, ops
+from mindspore import ops
 
-from ..backends import primitives
+from ..backends import native, primitives
 from ..backends.call import Call
 from ..backends.primitives import Form
-from ..compat import eager, graph_cache, source, tensors
-from ..spec import UNKNOWN, BackendError, Function, Spec, is_dynamic, is_empty
-from . import choice, conformance, pinning
+from ..compat import eager, graph_cache, rules, source, tensors, vmap
+from ..spec import (
+    UNKNOWN,
+    BackendError,
+    Function,
+    Spec,
+    holds_tensors,
+    is_dynamic,
+    is_empty,
+    is_sequence,
+)
+from . import choice, conformance, expansion, watching
 from .checks import Checks, is_integer
 from .op import AS_PRIMITIVES, Op, PerTarget
 
 _stop_gradient = ops.StopGradient()
+# The eager functions of native kernels. Each serves every length, so a new one costs little.
+_launches: dict[Hashable, Function] = {}
+_LAUNCHES_KEPT = 1024
 
 # Called in place of an eager operator, as ``interceptor(name, has_gradient, run, *arguments)``.
 # The checker holds results still with it, or a gradient that is zero by design would look wrong.
@@ -41,32 +54,32 @@ def _checked_results(check: Checks, op: Any) -> tuple[Spec, ...]:
 
 
 def _returns_tuple(op: Op) -> bool:
-    return isinstance(op.result, (tuple, list)) and not isinstance(op.result, Spec)
+    return is_sequence(op.result)
 
 
 def _check_arguments(check: Checks, arguments: dict[str, Any]) -> None:
     for name, value in arguments.items():
         if isinstance(value, Spec):
             check.tensor(name, value)
-        elif isinstance(value, tuple) and any(isinstance(item, (Spec, Tensor)) for item in value):
-            rule = "not hold tensors: pass each as an argument of its own"
-            raise TypeError(check.message(name, rule, f"a sequence of {len(value)}"))
     if not any(isinstance(value, Spec) for value in arguments.values()):
         raise TypeError(f"For '{check.op}', some argument must be a Tensor, but got {arguments}.")
 
 
-def _describe(check: Checks, op: Op, arguments: dict[str, Any], request: choice.Request) -> Call:
-    results = _checked_results(check, op)
+def _describe(
+    check: Checks, op: Op, given: dict[str, Any], request: choice.Request
+) -> tuple[Op, Call]:
+    results, arguments = _checked_results(check, op), expansion.flattened(check, given)
     _check_arguments(check, arguments)
     for field in ("primitives", "backward"):
         conformance.check_captures(check, field, getattr(op, field))
+    op = expansion.expanded(check, op, given)
     cast = {name: Spec(arguments[name].shape, dtype) for name, dtype in (op.casts or {}).items()}
     arguments = {**arguments, **cast}
     declared = results if _returns_tuple(op) else results[0]
     rule = conformance.checked_rule(
         check.op, op.backward, arguments, declared, request.target.eager
     )
-    return Call(check.op, arguments, results, _returns_tuple(op), rule, request.target)
+    return op, Call(check.op, arguments, results, _returns_tuple(op), rule, request.target)
 
 
 def _of_all_arguments(call: Call, field: str, function: Any, finish: Function) -> Function:
@@ -75,12 +88,12 @@ def _of_all_arguments(call: Call, field: str, function: Any, finish: Function) -
     return call.function(line, function=function, finish=finish)
 
 
-def _primitives_form(op: Op, call: Call) -> Form:
+def _primitives_form(op: Op, call: Call, watch: Function) -> Form:
     given = op.primitives(call.target) if isinstance(op.primitives, PerTarget) else op.primitives
     form = given if isinstance(given, Form) else Form(given)
     declared = call.results if call.returns_tuple else call.results[0]
     checked = conformance.result_checker(call.name, declared, call.target.eager)
-    forward = _of_all_arguments(call, "primitives", form.forward, checked)
+    forward = watch(_of_all_arguments(call, "primitives", form.forward, checked))
     return form._replace(forward=forward, needs_rule=form.needs_rule and op.backward is not None)
 
 
@@ -92,7 +105,7 @@ def _empty_form(call: Call) -> Form:
     return Form(call.function(line, zeros=tensors.zeros, results=results), may_return_view=False)
 
 
-def _on_backend(backend: str, op: Op, call: Call) -> Function:
+def _on_backend(backend: str, op: Op, call: Call, watch: Function) -> Function:
     kernel = getattr(op, backend)
     # The native kernels take empty tensors, and check their other operands even then.
     empty = not is_dynamic(*call.shapes) and all(is_empty(spec.shape) for spec in call.results)
@@ -101,7 +114,7 @@ def _on_backend(backend: str, op: Op, call: Call) -> Function:
     if backend != "primitives" and isinstance(kernel, PerTarget):
         kernel = kernel(call.target)
     if backend == "primitives" or kernel is AS_PRIMITIVES:
-        return primitives.build(_primitives_form(op, call), call)
+        return primitives.build(_primitives_form(op, call, watch), call)
     return choice.BACKENDS[backend].build(kernel, call)
 
 
@@ -113,7 +126,7 @@ def _with_casts_and_stops(
     for name, value in call.arguments.items():
         operand = variable = call.variable(name)
         if isinstance(value, Spec) and op.backward is None:
-            operand = f"stop_gradient({operand})"
+            operand = f"stop_operand({operand})"
             # A graph may change an argument in place while a loop still reads a view of it.
             operand = f"copy({operand})" if copies and given[name].dtype != ms.bfloat16 else operand
         if isinstance(value, Spec) and value.dtype != given[name].dtype:
@@ -130,6 +143,7 @@ def _with_casts_and_stops(
         f"return {result}",
         function=function,
         stop_gradient=_stop_gradient,
+        stop_operand=_stop_gradient if call.target.eager else rules.stop_operand_in_graph,
         cast=tensors.cast,
         copy=tensors.copy_in_graph,
         **dtypes,
@@ -169,8 +183,7 @@ def choose(
 ) -> tuple[str, Op, Call]:
     """The back end for a call. ``declare(backend)`` runs the operator's declaration."""
     choice.require_name(name, request.name, request.origin)
-    op = declare(request.name)
-    call = _describe(Checks(name), op, arguments, request)
+    op, call = _describe(Checks(name), declare(request.name), arguments, request)
     if request.target.onnx and op.onnx_lacks:
         raise BackendError(
             f"For '{name}', MindSpore's ONNX exporter has no {op.onnx_lacks}. Export to MindIR "
@@ -182,26 +195,66 @@ def choose(
     return backend, op, call
 
 
+def _watched(op: Op, call: Call, backend: str | None) -> tuple[Call, Function]:
+    """The call with its rule watched, and what wraps its primitives form to watch that."""
+    eager, name = call.target.eager, None if op.backward is None else call.name
+    watched_call = dataclasses.replace(
+        call,
+        rule=watching.watched(call.rule, len(call.tensor_names) + 2, backend, eager),
+        attach_rule=functools.partial(watching.with_rule_alone, call),
+    )
+    return watched_call, lambda f: watching.watched(f, len(call.arguments), backend, eager, name)
+
+
+def _unpacking_lists(function: Function, arguments: dict[str, Any]) -> Function:
+    if not any(map(holds_tensors, arguments.values())):
+        return function
+    variables = [f"a{number}" for number in range(len(arguments))]
+    parts = (
+        ", ".join(f"{name}[{n}]" for n in range(len(value))) if holds_tensors(value) else name
+        for name, value in zip(variables, arguments.values())
+    )
+    return source.function(variables, f"return function({', '.join(parts)})", function=function)
+
+
+def _launch_key(name: str, op: Op, arguments: dict[str, Any], request: choice.Request) -> Hashable:
+    """The rules of the package's own operators read every extent from their tensors."""
+    if not isinstance(op.native, native.Kernel):
+        return None
+    results = _checked_results(Checks(name), op)
+    _check_arguments(Checks(name), arguments)
+    return name, request, native.structure(op.native, arguments, results[0])
+
+
 def assemble(
     name: str,
     declare: Callable[[str], Op],
     arguments: dict[str, Any],
     request: choice.Request,
-    hands_on_backend: bool,
+    is_users: bool,
 ) -> Function:
-    """The function of all ``arguments``.
-
-    ``hands_on_backend`` says that the declaration itself gives that name to the operators it calls.
-    """
+    """The function of all ``arguments``."""
+    declare, key = functools.cache(declare), None
+    if request.target.eager and request.name in ("auto", "native") and not is_users:
+        key = _launch_key(name, declare(request.name), arguments, request)
+        if key in _launches:
+            return _launches[key]
     backend, op, call = choose(name, declare, arguments, request)
-    if request.name == "primitives" and not hands_on_backend:
-        forward, backward = (pinning.with_backend(f, backend) for f in (op.primitives, op.backward))
-        op = dataclasses.replace(op, primitives=forward, backward=backward)
-        call = _describe(Checks(name), op, arguments, request)
+    watch: Function = tensors.unchanged
+    if is_users:
+        is_named = (request.name, request.origin) == ("primitives", choice.ARGUMENT)
+        call, watch = _watched(op, call, backend if is_named else None)
     copies = backend == "primitives" and not request.target.eager
-    function = _with_casts_and_stops(_on_backend(backend, op, call), op, call, arguments, copies)
+    given = expansion.flattened(Checks(name), arguments)
+    function = _with_casts_and_stops(_on_backend(backend, op, call, watch), op, call, given, copies)
     if request.target.eager:
-        return _for_eager_use(function, op, call, backend)
+        function = _unpacking_lists(_for_eager_use(function, op, call, backend), arguments)
+        if key and backend == "native":
+            if len(_launches) == _LAUNCHES_KEPT:
+                _launches.clear()
+            _launches[key] = function
+        return function
+    vmap.honour_marks()
     if op.graph_warning:
         warnings.warn(f"For '{name}', {op.graph_warning}", RuntimeWarning, stacklevel=1)
     has_choice = op.native or op.akg or op.cann
@@ -211,4 +264,4 @@ def assemble(
         and choice.is_unseen_by_compile_cache(request)
     ):
         _warn_of_compile_cache(name, backend)
-    return function
+    return _unpacking_lists(function, arguments)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from ..backends import akg, cann, library, native, primitives
 from ..backends.call import Call
+from ..backends.cpp import CppKernel
 from ..compat import context, graph_cache
 from ..spec import BackendError, Target
 from ..version import __version__
@@ -51,6 +52,10 @@ _blocks: list[_Block] = []
 named_to_cells: set[str] = set()
 
 
+# The back end that a user's operator hands on: by thread, or under None while it is traced.
+_handed_on: dict[int | None, str] = {}
+
+
 def _default(thread: int) -> tuple[str, str, bool]:
     """The default back end of a thread, its origin, and whether its block flushes subnormals."""
     blocks = _blocks.copy()
@@ -67,11 +72,26 @@ def request_fields(argument: Any, eager: bool, may_flush: bool = True) -> tuple:
     An unset variable takes a microsecond to read, so each is read only if it matters.
     """
     thread, onnx = (threading.get_ident(), False) if eager else context.compile_in_progress()
+    if argument is None and _handed_on:
+        argument = _handed_on.get(thread if eager else None)
     name, origin, flush = _default(thread) if argument is None or _blocks else ("", "", False)
     if argument is not None:
         name, origin = argument, ARGUMENT
     flush = may_flush and (flush or os.environ.get("MS_OPS_FLUSH_SUBNORMALS") == "1")
     return name, origin, context.device(), eager, onnx, flush
+
+
+@contextlib.contextmanager
+def handed_on(name: str, eager: bool) -> Iterator[None]:
+    """Each operator inside that names no back end behaves as if it named this one."""
+    key = threading.get_ident() if eager else None
+    is_outermost = key not in _handed_on
+    _handed_on[key] = name
+    try:
+        yield
+    finally:
+        if is_outermost:
+            del _handed_on[key]
 
 
 def request_from(fields: tuple) -> Request:
@@ -103,25 +123,32 @@ def resolve(request: Request, kernels: Any, call: Call) -> str:
             return request.name
     lack = unavailable_reason("native", kernels.native, call)
     automatic = "primitives" if lack else "native"
+    if lack and kernels.primitives is None:
+        raise BackendError(
+            f"For '{call.name}', the kernel cannot serve this call: {lack}. The operator has no "
+            "'primitives' to run in its place."
+        )
     if request.is_binding:
         raise BackendError(
             f"For '{call.name}', the backend '{request.name}' cannot serve this call: {reason}. "
             f"Use backend='{automatic}'."
         )
     if lack and kernels.native and call.target.device == "CPU" and not call.target.onnx:
-        _warn_once(lack)
+        _warn_once(lack, call.name if isinstance(kernels.native, CppKernel) else None)
     return automatic
 
 
 @functools.cache
-def _warn_once(reason: str) -> None:
-    warnings.warn(
+def _warn_once(reason: str, users_operator: str | None) -> None:
+    message = (
         f"ms_ops is using its slower 'primitives' back end, because {reason}. "
-        "Set MS_OPS_BACKEND=primitives to accept that and silence this message. "
-        "MS_OPS_FLUSH_SUBNORMALS=1 makes its ReLU operators as fast as MindSpore's own.",
-        RuntimeWarning,
-        stacklevel=1,
+        "Set MS_OPS_BACKEND=primitives to accept that and silence this message."
     )
+    if users_operator:
+        message = f"For '{users_operator}', {message}"
+    else:
+        message += " MS_OPS_FLUSH_SUBNORMALS=1 makes its ReLU operators as fast as MindSpore's own."
+    warnings.warn(message, RuntimeWarning, stacklevel=1)
 
 
 def _block_key() -> str | None:

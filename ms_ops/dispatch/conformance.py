@@ -8,10 +8,28 @@ from typing import Any
 
 from mindspore import Parameter, nn
 
-from ..compat import source, tensors
+from ..compat import rules, source, tensors
 from ..compat.tracing import TraceTime
-from ..spec import UNKNOWN_RANK, Extent, Function, Spec, agree, described
+from ..spec import (
+    UNKNOWN_RANK,
+    Extent,
+    Function,
+    Spec,
+    agree,
+    described,
+    holds_tensors,
+    is_sequence,
+)
 from .checks import Checks
+from .watching import TAKE_AS_ARGUMENT
+
+
+def _is_operand(value: Any) -> bool:
+    return isinstance(value, Spec) or holds_tensors(value)
+
+
+def _is_absent(value: Any) -> bool:
+    return value is None or (isinstance(value, tuple) and not value)
 
 
 def operand_names(
@@ -20,7 +38,7 @@ def operand_names(
     """The arguments that ``function`` takes before its ``extra`` parameters."""
     if not callable(function):
         raise TypeError(check.message(field, "be a function", repr(function)))
-    tensor_names = [name for name, value in arguments.items() if isinstance(value, Spec)]
+    tensor_names = [name for name, value in arguments.items() if _is_operand(value)]
     if not inspect.isfunction(function) or function.__code__.co_flags & inspect.CO_VARARGS:
         return tensor_names
     code = function.__code__
@@ -28,7 +46,7 @@ def operand_names(
     names = parameters[: max(0, len(parameters) - len(extra))]
     # A backward rule answers for every tensor, and cannot see a constant.
     by_name = set(names) <= set(arguments) and (
-        not extra or {name for name in names if arguments[name] is not None} == set(tensor_names)
+        not extra or {name for name in names if not _is_absent(arguments[name])} == {*tensor_names}
     )
     if by_name and len(parameters) >= len(extra):
         return names
@@ -39,15 +57,14 @@ def operand_names(
 
 
 def check_captures(check: Checks, field: str, function: Any) -> None:
-    """A captured Parameter would silently get no gradient, and an unknown extent would be -1."""
+    """Refuses a captured extent that is unknown, and names a captured Parameter early."""
     if not inspect.isfunction(function) or function.__module__.startswith("ms_ops."):
         return
     captured = inspect.getclosurevars(function)
     for name, value in {**captured.globals, **captured.nonlocals}.items():
         held = value.trainable_params() if isinstance(value, nn.Cell) else [value]
         if any(isinstance(item, Parameter) and item.requires_grad for item in held):
-            rule = "take each trainable Parameter as an argument of the operator"
-            raise ValueError(check.message(field, rule, f"the captured '{name}'"))
+            raise ValueError(check.message(field, TAKE_AS_ARGUMENT, f"the captured '{name}'"))
         if any(isinstance(n, Extent) for n in (value if type(value) in (tuple, list) else [value])):
             rule = "read a dynamic extent from the shape of one of its own tensors"
             raise ValueError(check.message(field, rule, f"the declaration's '{name}' = {value}"))
@@ -55,8 +72,7 @@ def check_captures(check: Checks, field: str, function: Any) -> None:
 
 def _fits(given: Any, wanted: Any) -> bool:
     if not isinstance(wanted, Spec):
-        is_tuple = isinstance(given, tuple) and not isinstance(given, Spec)
-        return is_tuple and len(given) == len(wanted) and all(map(_fits, given, wanted))
+        return is_sequence(given) and len(given) == len(wanted) and all(map(_fits, given, wanted))
     if not isinstance(given, Spec) or given.dtype != wanted.dtype:
         return False
     return UNKNOWN_RANK in (given.shape, wanted.shape) or agree(given.shape, wanted.shape)
@@ -93,6 +109,40 @@ def result_checker(op: str, declared: Any, eager: bool) -> Function:
     return once if eager else traced
 
 
+def _require_one_each(check: Checks, names: Sequence[str], gradients: Any) -> None:
+    if not is_sequence(gradients):
+        rule = f"return a tuple with a gradient or None for each of ({', '.join(names)})"
+        raise TypeError(check.message("backward", rule, repr(gradients)))
+    rule = f"return {len(names)} gradient(s), for ({', '.join(names)})"
+    check.require(len(gradients) == len(names), "backward", rule, len(gradients))
+
+
+class PerItemGradients(TraceTime):
+    """A call of this on a rule's gradients returns the function that flattens those of lists."""
+
+    def __init__(self, check: Checks, names: list[str], arguments: dict[str, Any]) -> None:
+        super().__init__("ms_ops_per_item")
+        self.check, self.names, self.arguments = check, names, arguments
+
+    def when_traced(self, gradients: Any) -> Function:
+        _require_one_each(self.check, self.names, gradients)
+        parts = []
+        for name in filter(lambda name: _is_operand(self.arguments[name]), self.arguments):
+            value, at = self.arguments[name], self.names.index(name)
+            if isinstance(value, Spec):
+                parts.append(f"given[{at}]")
+            elif gradients[at] is None:
+                parts += ["None"] * len(value)
+            else:
+                items = [f"{name}[{number}]" for number in range(len(value))]
+                _require_one_each(self.check, items, gradients[at])
+                parts += [f"given[{at}][{number}]" for number in range(len(value))]
+        return source.function(["given"], f"return {source.as_tuple(parts)}")
+
+    def __call__(self, gradients: Any) -> Function:
+        return self.when_traced(described(gradients))
+
+
 class _GradientCheck(TraceTime):
     """Checks what a backward rule returned, and gives the function that fills in its Nones."""
 
@@ -102,11 +152,7 @@ class _GradientCheck(TraceTime):
 
     def when_traced(self, gradients: Any, dout: Any) -> Function:
         check, names = Checks(self.op), self.names
-        if isinstance(gradients, Spec) or not isinstance(gradients, tuple):
-            rule = f"return a tuple with a gradient or None for each of ({', '.join(names)})"
-            raise TypeError(check.message("backward", rule, repr(gradients)))
-        rule = f"return {len(names)} gradient(s), for ({', '.join(names)})"
-        check.require(len(gradients) == len(names), "backward", rule, len(gradients))
+        _require_one_each(check, names, gradients)
         variables, filled = [], []
         for name, operand in self.arguments.items():
             if not isinstance(operand, Spec):
@@ -119,18 +165,21 @@ class _GradientCheck(TraceTime):
                 check.require(_fits(gradient, operand), "backward", rule, repr(gradient))
             variables.append(f"a{position}")
             zeros = "no_gradient" if operand.dtype in tensors.ZEROS_LIKE_DTYPES else "zeros_like"
-            filled.append(f"{zeros}(a{position})" if gradient is None else f"given[{position}]")
+            # An operand whose gradient nobody wants stands as its own, which costs no launch.
+            zeros = f"({zeros}(a{position}) if needs_gradient(a{position}) else a{position})"
+            filled.append(zeros if gradient is None else f"given[{position}]")
         line = f"return {source.as_tuple(filled)}"
         return source.function(
             ["given", *variables],
             line,
             zeros_like=tensors.zeros_like,
             no_gradient=tensors.no_gradient,
+            needs_gradient=rules.needs_gradient,
         )
 
 
 def checked_rule(
-    op: str, backward: Function | None, arguments: dict[str, Any], result: Any, eager: bool
+    op: str, backward: Any, arguments: dict[str, Any], result: Any, eager: bool
 ) -> Function:
     """Returns ``(*tensors, out, dout) -> a gradient for each tensor``."""
     variables = {

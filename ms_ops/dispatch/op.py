@@ -10,6 +10,8 @@ from ..spec import Function, Spec, Target
 
 # As the kernel of a back end: it accepts the call, and runs the operator's primitives form.
 AS_PRIMITIVES = "as primitives"
+# As the backward rule: it is derived from the primitives form.
+DERIVED = "auto"
 
 
 class PerTarget:
@@ -28,13 +30,15 @@ class Op:
 
     ``primitives`` and ``backward`` take the operator's tensor arguments in order. If their
     parameters have the operator's own names they are matched by name, and so may include a tensor
-    argument that is None.
+    argument that is None. A list of tensors arrives as a tuple, and its gradient is a tuple.
 
     Attributes:
         result: The :class:`Spec` of the result, or a tuple of them.
-        primitives: Computes the result from MindSpore's operators, or this package's.
+        primitives: Computes the result from MindSpore's operators, or this package's. None
+            declares a kernel alone.
         backward: ``(*tensors, out, dout)`` to a tuple with a gradient, or None, for each tensor.
-            ``backward=None`` declares that the results carry no gradient.
+            ``backward=None`` declares that the results carry no gradient, and ``"auto"`` derives
+            the rule from ``primitives``.
         native: A :class:`CppKernel`, or None.
         akg: A kernel for the ``akg`` back end, or None.
         cann: A kernel for the ``cann`` back end, or None.
@@ -47,7 +51,7 @@ class Op:
 
     result: Spec | tuple[Spec, ...]
     primitives: Any
-    backward: Function | None
+    backward: Function | str | None
     native: Any = None
     akg: Any = None
     cann: Any = None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import functools
 import inspect
+import itertools
 import math
 import weakref
 from collections.abc import Sequence
@@ -14,9 +15,10 @@ import numpy as np
 from mindspore import Tensor
 from mindspore.common import dtype as mstype
 
+from .. import places
 from ..compat import bytecode, forks, source
 from ..compat.tracing import TraceTime
-from ..spec import UNKNOWN, VARIABLE, Extent, Function, Spec, Variable
+from ..spec import UNKNOWN, VARIABLE, Extent, Function, Spec, Variable, described, holds_tensors
 from . import assembly, choice
 from .op import Op
 
@@ -38,6 +40,17 @@ def _is_key(value: Any) -> bool:
     return type(value) in _PLAIN or isinstance(value, _IMMUTABLE)
 
 
+def _with_short_traceback(function: Function) -> Function:
+    def run(*arguments: Any) -> Any:
+        try:
+            return function(*arguments)
+        except Exception as error:
+            places.shorten_traceback(error)
+            raise
+
+    return run
+
+
 class Planner(TraceTime):
     """Decorates ``plan(*arguments, request)``, which checks a call and returns its function.
 
@@ -51,7 +64,9 @@ class Planner(TraceTime):
             forks.require_usable_process(name or plan.__name__)
             request = choice.request_from(fields)
             function = plan(*arguments, request)
-            return bytecode.uncaptured(function) if request.target.eager else function
+            if not request.target.eager:
+                return function
+            return bytecode.uncaptured(_with_short_traceback(function))
 
         self.build = build
         # Whether the plans depend on Target.flush_subnormals.
@@ -64,7 +79,11 @@ class Planner(TraceTime):
 
     @bytecode.uncaptured
     def __call__(self, *arguments: Any) -> Function:
-        return self._find(True, *arguments)
+        try:
+            return self._find(True, *arguments)
+        except Exception as error:
+            places.shorten_traceback(error)
+            raise
 
     def _find(self, eager: bool, *given: Any) -> Function:
         *arguments, backend = given
@@ -76,6 +95,8 @@ class Planner(TraceTime):
             if isinstance(value, Tensor):
                 arguments[position] = _new_spec((value.shape, value.dtype))
             elif isinstance(value, (tuple, list)):
+                if any(isinstance(item, Tensor) for item in value):
+                    value = described(value)
                 arguments[position] = tuple(value)
                 # (7.0,) equals (7,) as a key, and must not find its plan.
                 types = tuple(map(type, value))
@@ -185,13 +206,19 @@ def operator(declaration: Callable[..., Op]) -> Any:
     name = getattr(declaration, "__name__", repr(declaration)).lstrip("_")
     parameters = _checked_parameters(name, declaration)
     takes_backend = "backend" in inspect.signature(declaration).parameters
+    is_users = not declaration.__module__.startswith("ms_ops.")
     positional = [p.name for p in parameters if p.kind == p.POSITIONAL_ONLY]
 
     def bind(values: Sequence[Any]) -> tuple[Callable[[str], Op], dict[str, Any]]:
-        arguments = {
-            p.name: p.default if _is_default(v) else with_extents(v, f"a{n}")
-            for n, (p, v) in enumerate(zip(parameters, values))
-        }
+        # Each tensor of a list is a variable of its own.
+        variables = (f"a{number}" for number in itertools.count())
+        arguments = {}
+        for parameter, value in zip(parameters, values):
+            if holds_tensors(value):
+                value = tuple(with_extents(item, next(variables)) for item in value)
+            else:
+                value = with_extents(value, next(variables))
+            arguments[parameter.name] = parameter.default if _is_default(value) else value
 
         def declare(backend: str) -> Op:
             named = {**arguments, "backend": backend} if takes_backend else dict(arguments)
@@ -205,8 +232,7 @@ def operator(declaration: Callable[..., Op]) -> Any:
         return declare, arguments
 
     def plan(*given: Any) -> Function:
-        hands_on_backend = takes_backend or declaration.__module__.startswith("ms_ops.")
-        function = assembly.assemble(name, *bind(given[:-1]), given[-1], hands_on_backend)
+        function = assembly.assemble(name, *bind(given[:-1]), given[-1], is_users)
         return _with_defaults(function, parameters, given[:-1])
 
     def backend_for(request: choice.Request, *values: Any) -> str:
@@ -217,5 +243,10 @@ def operator(declaration: Callable[..., Op]) -> Any:
     # Not functools.wraps: the graph compiler would follow __wrapped__ to the declaration.
     for attribute in ("__module__", "__name__", "__qualname__", "__doc__"):
         setattr(front, attribute, getattr(declaration, attribute))
+    backend = inspect.Parameter("backend", inspect.Parameter.KEYWORD_ONLY, default=None)
+    shown = (p.replace(annotation=p.empty) for p in parameters)
+    front.__signature__ = inspect.Signature([*shown, backend])
+    if is_users:
+        source.trace_each_call(front)
     front.declaration, front.planner, front.backend_for = declaration, planner, backend_for
     return front

@@ -7,7 +7,7 @@
 //   }
 //
 // Exported MindIR files fix the order of the operands: the number of results; an empty tensor with
-// the shape and dtype of each result; the numbers; how many numbers there are; the tensor
+// the shape and dtype of each result; the constants, each a vector; how many there are; the tensor
 // arguments; the results. A count is the last extent of an empty tensor.
 #pragma once
 
@@ -97,7 +97,7 @@ class Call {
     inputs_ = count - outputs_ - first_input_;
   }
 
-  // How many tensor arguments there are. One that is None does not count.
+  // How many tensor arguments there are. One that is None does not count, and each of a list does.
   int inputs() const { return inputs_; }
   template <class T> bool input_is(int n) const {
     return is<T>(operand("input", n, first_input_, inputs_));
@@ -109,11 +109,29 @@ class Call {
   template <class T> Tensor<T> output(int n) const {
     return view<T>("output", n, first_input_ + inputs_, outputs_);
   }
-  // One of the numbers that were given to CppKernel.
+  // The constants that were given to CppKernel are counted together, whatever their kind.
   template <class T = double> T number(int n) const {
-    const int at = operand("number", n, first_number_, numbers_);
-    return is<double>(at) ? static_cast<T>(*static_cast<double*>(data_[at]))
-                          : static_cast<T>(*static_cast<int64_t*>(data_[at]));
+    const std::vector<T> values = numbers<T>(n);
+    require(values.size() == 1, "constant ", n, " must be a number, but got ", values.size());
+    return values[0];
+  }
+  // A constant that is a tuple of numbers.
+  template <class T = double> std::vector<T> numbers(int n) const {
+    const int at = operand("constant", n, first_number_, numbers_);
+    require(!is<std::uint8_t>(at), "constant ", n, " must be of numbers, but got a string");
+    std::vector<T> values;
+    for (int64_t i = 0; i < shapes_[at][0]; ++i) {
+      values.push_back(is<double>(at) ? static_cast<T>(static_cast<double*>(data_[at])[i])
+                                      : static_cast<T>(static_cast<int64_t*>(data_[at])[i]));
+    }
+    return values;
+  }
+  // A constant that is a string, in UTF-8.
+  std::string text(int n) const {
+    const int at = operand("constant", n, first_number_, numbers_);
+    require(is<std::uint8_t>(at), "constant ", n, " must be a string, but got numbers");
+    const char* begin = static_cast<const char*>(data_[at]);
+    return std::string(begin, begin + shapes_[at][0]);
   }
 
  private:

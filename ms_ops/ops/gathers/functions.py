@@ -11,7 +11,7 @@ from typing import Any
 
 from mindspore import Tensor
 
-from ...dispatch import Checks, NativeKernel, Op, PerTarget, operator
+from ...dispatch import Checks, NativeKernel, Op, PerTarget, needs_gradient, operator
 from ...spec import FLOATS, INDICES, Function, Shape, Spec, agree, sum_dtype
 from . import primitives
 
@@ -96,9 +96,11 @@ def _three_interpolate(points: Spec, idx: Spec, weight: Spec, *, backend: str) -
 
     def backward(points: Tensor, idx: Tensor, weight: Tensor, out: Tensor, dout: Tensor) -> Any:
         return (
-            three_interpolate_grad(points, idx, weight, dout, backend=backend),
+            three_interpolate_grad(points, idx, weight, dout, backend=backend)
+            if needs_gradient(points)
+            else None,
             None,
-            _three_dot(points, idx, dout, backend=backend),
+            _three_dot(points, idx, dout, backend=backend) if needs_gradient(weight) else None,
         )
 
     return Op(

@@ -10,7 +10,16 @@ from typing import Any
 
 from mindspore import Tensor
 
-from ...dispatch import Checks, Extents, Integers, NativeKernel, Op, PerTarget, operator
+from ...dispatch import (
+    Checks,
+    Extents,
+    Integers,
+    NativeKernel,
+    Op,
+    PerTarget,
+    needs_gradient,
+    operator,
+)
 from ...spec import Function, Spec
 from ..broadcast import multiply
 from . import pairs, primitives
@@ -23,16 +32,26 @@ def _packed(framing: tuple) -> Extents:
     return Extents((*sizes, padding + 4 * normalized + 8 * inverse + 16 * flat))
 
 
+def _transform_pullback(framing: tuple, backend: str) -> Function:
+    """Returns ``(x, window, dout) -> the gradients of both``."""
+
+    def pull(x: Tensor, window: Tensor, dout: Tensor) -> Any:
+        for_x, for_window = None, None
+        if needs_gradient(x):
+            for_x = _stft_grad(dout, window, x, framing, backend=backend)
+        if needs_gradient(window):
+            for_window = _stft_window_grad(x, window, dout, framing, backend=backend)
+        return for_x, for_window
+
+    return pull
+
+
 @operator
 def _stft(x: Spec, window: Spec, like: Spec | None, framing: tuple, *, backend: str) -> Op:
     def backward(x: Tensor, window: Tensor, like: Tensor | None, out: Tensor, dout: Tensor) -> Any:
-        return (
-            _stft_grad(dout, window, x, framing, backend=backend),
-            _stft_window_grad(x, window, dout, framing, backend=backend),
-            None,
-        )
+        return pull(x, window, dout) + (None,)
 
-    cut = Framing(*framing)
+    cut, pull = Framing(*framing), _transform_pullback(framing, backend)
     return Op(
         result=Spec(like.shape if like else cut.spectrum_shape(x.shape), x.dtype),
         primitives=PerTarget(primitives.stft, cut, x, like),
@@ -86,13 +105,11 @@ def _spectrum_gradient(framing: tuple, backend: str) -> Function:
 @operator
 def _spectrogram(x: Spec, window: Spec, framing: tuple, power: float, *, backend: str) -> Op:
     cut, pull = Framing(*framing), pairs.magnitude_pullback(power, 1.0, backend)
+    pull_transform = _transform_pullback(framing, backend)
 
     def backward(x: Tensor, window: Tensor, out: Tensor, dout: Tensor) -> Any:
         for_spectrum = pull(_stft(x, window, None, framing, backend=backend), dout)
-        return (
-            _stft_grad(for_spectrum, window, x, framing, backend=backend),
-            _stft_window_grad(x, window, for_spectrum, framing, backend=backend),
-        )
+        return pull_transform(x, window, for_spectrum)
 
     return Op(
         result=Spec(cut.spectrum_shape(x.shape)[:-1], x.dtype),
@@ -108,6 +125,8 @@ def _envelope_pullback(framing: tuple, backend: str) -> Function:
 
     def pull(window: Tensor, spectrum: Tensor, out: Tensor, dout: Tensor) -> Any:
         for_signal = _divide_by_envelope(dout, window, spectrum, framing, backend=backend)
+        if not needs_gradient(window):
+            return for_signal, None
         sums = _stft_window_grad(multiply(for_signal, out), window, spectrum, flat, backend=backend)
         return for_signal, sums * window * -2
 
@@ -139,10 +158,10 @@ def _istft(spectrum: Spec, window: Spec, framing: tuple, length: int, *, backend
 
     def backward(spectrum: Tensor, window: Tensor, out: Tensor, dout: Tensor) -> Any:
         for_sums, for_window = pull(window, spectrum, out, dout)
-        return (
-            _stft(for_sums, window, spectrum, framing, backend=backend),
-            _stft_window_grad(for_sums, window, spectrum, framing, backend=backend) + for_window,
-        )
+        if needs_gradient(window):
+            direct = _stft_window_grad(for_sums, window, spectrum, framing, backend=backend)
+            for_window = direct + for_window
+        return _stft(for_sums, window, spectrum, framing, backend=backend), for_window
 
     def check_values(window: Tensor) -> None:
         check_coverage(Checks("istft"), window.asnumpy(), cut, frames, signal.shape[-1])
