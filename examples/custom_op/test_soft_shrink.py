@@ -3,32 +3,32 @@
 import mindspore as ms
 import numpy as np
 from in_primitives import soft_shrink as in_primitives
+from soft_shrink import soft_shrink as packaged
 from with_kernel import soft_shrink as with_kernel
 
-import ms_ops
+from ms_ops.testing import check_operator
 
 X = ms.Tensor(np.linspace(-2, 2, 12, dtype=np.float32).reshape(3, 4))
 
 
-def reference(x: np.ndarray) -> np.ndarray:
-    return np.sign(x) * np.maximum(np.abs(x) - 0.5, 0)
+def reference(x: np.ndarray, threshold: float) -> np.ndarray:
+    return np.sign(x) * np.maximum(np.abs(x) - threshold, 0)
 
 
 def test_in_primitives() -> None:
-    def shrink(x: ms.Tensor) -> ms.Tensor:
-        return in_primitives(x, 0.5)
-
-    ms_ops.testing.check_operator(shrink, X, reference=reference, backends=["primitives"])
+    check_operator(in_primitives, X, 0.5, reference=reference, backends=["primitives"])
 
 
 def test_with_kernel() -> None:
-    def shrink(x: ms.Tensor) -> ms.Tensor:
-        return with_kernel(x, 0.5)
+    check_operator(with_kernel, X, 0.5, reference=reference, backends=["native", "primitives"])
 
-    ms_ops.testing.check_operator(shrink, X, reference=reference, backends=["native", "primitives"])
+
+def test_packaged() -> None:
+    check_operator(packaged, X, 0.5, reference=reference, backends=["native"])
 
 
 if __name__ == "__main__":
     test_in_primitives()
     test_with_kernel()
+    test_packaged()
     print("soft_shrink passes, in primitives and with its kernel")
