@@ -39,7 +39,7 @@ class LogMel(nn.Cell):
     def construct(self, x: Tensor) -> Tensor:
         mels = ops.matmul(self.bank, self.power(x)[..., :-1])
         logs = ops.log10(ops.maximum(mels, 1e-10))
-        return (ops.maximum(logs, logs.max() - 8) + 4) / 4
+        return (ops.maximum(logs, ops.amax(logs, (-2, -1), True) - 8) + 4) / 4
 
 
 class SpectralLoss(nn.Cell):
@@ -72,8 +72,10 @@ def read_sound(path: Path) -> np.ndarray:
     """A sound file as mono samples at 16 kHz."""
     try:
         channels, rate = soundfile.read(path, always_2d=True)
-    except soundfile.LibsndfileError as error:
-        cause = error.error_string if path.is_file() else "There is no such file."
+    except (soundfile.LibsndfileError, TypeError) as error:
+        # A name that ends in .raw gives the TypeError.
+        cause = getattr(error, "error_string", "It has no header that gives its sample rate.")
+        cause = cause if path.is_file() else "There is no such file."
         raise ValueError(f"{path} cannot be read as a WAV file. {cause}") from None
     if not np.isfinite(channels).all():
         raise ValueError(f"{path} holds samples that are not finite.")

@@ -29,6 +29,12 @@ def test_the_front_end_stays_in_the_graph(graph_mode):
     assert_same(front_end(Tensor(sound)), (np.maximum(logs, logs.max() - 8) + 4) / 4, 1e-3)
 
 
+def test_a_quiet_clip_does_not_depend_on_its_batch(mode):
+    quiet, loud = audio.generated_sound() * np.float32([[1e-3], [1]])
+    together = audio.LogMel()(Tensor(np.stack([quiet, loud])))
+    assert_same(together[0], audio.LogMel()(Tensor(quiet)).asnumpy(), 1e-5)
+
+
 def test_a_waveform_is_recovered(run, mode):
     soundfile.write("my tone.wav", tone(8000), 8000)
     before, after = figures(
@@ -58,3 +64,6 @@ def test_other_files_get_a_message():
     ):
         with pytest.raises(ValueError, match=f"{name}.wav .*{words}"):
             audio.read_sound(Path(f"{name}.wav"))
+    Path("bare.raw").write_bytes(bytes(9000))
+    with pytest.raises(ValueError, match=r"bare\.raw .*no header"):
+        audio.read_sound(Path("bare.raw"))
