@@ -74,6 +74,19 @@ def test_pointnet2_refuses_a_bad_file(arrays, words):
         data.from_file(Path("bad.npz"))
 
 
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_a_missing_or_damaged_file(save):
+    path = Path("clouds.npz")
+    with pytest.raises(ValueError, match="there is no such file"):
+        data.from_file(path)
+    save(path, points=POINTS, labels=LABELS)
+    whole = path.read_bytes()
+    for at in (0, 30, 70, 400):
+        path.write_bytes(whole[:at] + bytes(20) + whole[at + 20 :])
+        with pytest.raises(ValueError, match=r"clouds\.npz is damaged"):
+            data.from_file(path)
+
+
 def read(*options, **arrays):
     np.savez("clouds.npz", **arrays)
     return files.read(Path("clouds.npz"), *options)

@@ -40,18 +40,22 @@ class Clouds(NamedTuple):
 
 
 def _arrays(path: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+    if not path.is_file():
+        raise ValueError(f"{path} cannot be read: there is no such file")
     if not zipfile.is_zipfile(path):
         raise ValueError(f"{path} must be an .npz file, as numpy.savez writes")
-    with np.load(path) as arrays:
-        names = [next((key for key in keys if key in arrays), None) for keys in zip(*_KEYS)]
-        if None in names:
-            raise ValueError(f"{path} must hold 'points' and 'labels', but holds {list(arrays)}")
-        try:
-            return arrays[names[0]], arrays[names[1]], arrays.get("lengths")
-        except ValueError as error:
-            raise ValueError(
-                f"{path} holds Python objects, which are not loaded. {_PADDED_FORM}"
-            ) from error
+    try:
+        with np.load(path) as stored:
+            keys = list(stored)
+            arrays = {key: stored[key] for key in keys if key in (*sum(_KEYS, ()), "lengths")}
+    except Exception as error:  # Damage surfaces in zipfile, in zlib or in a header's parser.
+        is_objects = "Object arrays" in str(error)
+        cause = f"holds Python objects, which are not loaded. {_PADDED_FORM}"
+        raise ValueError(f"{path} {cause if is_objects else f'is damaged ({error})'}") from error
+    names = [next((key for key in choices if key in keys), "") for choices in zip(*_KEYS)]
+    if not all(names):
+        raise ValueError(f"{path} must hold 'points' and 'labels', but holds {keys}")
+    return arrays[names[0]], arrays[names[1]], arrays.get("lengths")
 
 
 def _channels_last(points: np.ndarray, labels: np.ndarray, channels: str | None) -> np.ndarray:
