@@ -15,21 +15,17 @@ constexpr int64_t kLineBytes = 64;
 constexpr int64_t kRunBytes = 2048;
 // A window up to this size is transposed whole, in that same page.
 constexpr int64_t kWholeWindowBytes = 3072;
-// A part of a larger window is a quarter of the writer, so that reads and writes take turns often.
-constexpr int64_t kPartBytes = kTileBytes / 4;
-// With fewer inner positions, a 4 x 4 transpose would be mostly padding.
+// A part of a larger window is small, so that reads and writes take turns often.
+constexpr int64_t kPartBytes = 1024;
+// With fewer inner positions, a square of sums would be mostly padding.
 constexpr int64_t kWideInner = 8;
-// A wide tile reads runs of this many windows' rows, which is long enough to stream.
-constexpr int64_t kWideColumns = 512;
-// Windows across a tile's border are read twice, so it has at least this many rows.
-constexpr int64_t kWideRows = 16;
-// A strip takes about this many items of each window, which is long enough to stream.
-constexpr int64_t kStripItems = 2048;
-// Its rows are a multiple of this many items, the fewest that stream in a half type.
-constexpr int64_t kStripColumns = 128;
+// unfold_grad sums bands of at most this many rows, and a band fits the writer.
+constexpr int64_t kBandRows = 8, kWideColumns = kTileBytes / kBandRows / sizeof(float);
+// Windows across a tile's border are read twice, so a tile has many bands.
+constexpr int64_t kWideRows = 8 * kBandRows;
 // A signal of fewer than this many full tiles gets short ones, so that each thread has some.
 constexpr int64_t kEnoughTiles = 16, kShortTile = 512;
-static_assert(kWideRows * kWideColumns <= kTileSums && kWholeWindowBytes <= kTileBytes);
+static_assert(kWholeWindowBytes <= kTileBytes);
 
 struct Window {
   size_t dim;
@@ -147,21 +143,19 @@ void unfold_grad(const Call& call) {
   if (result.size == 0) return;
   WindowJob job = describe(grad, result, signal, window_of(call));
   // A tile's rows lie along the signal; its columns are inner positions.
-  job.tile_columns = std::min<int64_t>(job.inner, kWideColumns);
+  job.tile_columns = job.inner;
   job.narrow = job.inner < kWideInner;
   if (job.narrow) {
     job.tile_rows = job.inner == 1 ? kTileSums : kTileSums / kWideInner;
     if (job.outer * job.length < kEnoughTiles * kTileSums) job.tile_rows = kShortTile;
   } else {
-    // In a strip, the windows that two tiles share are still in the cache for the second.
-    job.in_strips = job.inner > kWideColumns && job.step < job.size && job.length > 2 * kWideRows;
-    if (job.in_strips) {
-      job.tile_columns = std::clamp(kStripItems / job.size / kStripColumns * kStripColumns,
-                                    kStripColumns, kWideColumns);
-    }
-    job.tile_rows = job.in_strips ? kTileSums / job.tile_columns
-                                  : std::max(kWideRows, kTileSums / 2 / job.tile_columns);
-    if (job.step <= job.tile_rows) job.tile_rows -= job.tile_rows % job.step;
+    // The lines that one band reads must still be in the second cache for the next.
+    const int64_t windows = (job.size + kBandRows) / job.step + 1;
+    const int64_t bytes = windows * std::clamp<int64_t>(job.size * job.item_bytes, 1, 2 * kLineBytes);
+    const int64_t cached = cache_bytes(2) / 2 / bytes / kLineBytes * kLineBytes;
+    job.tile_columns = std::min(job.inner, std::clamp(cached, kLineBytes, kWideColumns));
+    job.in_strips = job.tile_columns < job.inner;
+    job.tile_rows = kWideRows;
   }
   // At a step of 1, each lane of a vector brings in one more window, so a wider one gains nothing.
   const Loops& set = job.narrow && job.step == 1 ? loops_up_to_avx2() : loops();

@@ -30,6 +30,28 @@ template <int kN, int kRows, class V> MS_OPS_INLINE void interleave(V (&rows)[kR
   });
 }
 
+template <int kHalf, class V, int... kLane>
+MS_OPS_INLINE V same_halves(V a, V b, std::integer_sequence<int, kLane...>) {
+  constexpr int kN = kWidth<V> / 2;
+  return shuffle<(kHalf * kN + kLane % kN + kLane / kN * kWidth<V>)...>(a, b);
+}
+
+// For vectors of one or two groups.
+template <int kRows, class V> MS_OPS_INLINE void transpose_square(V (&rows)[kRows]) {
+  constexpr int kN = kGroup<Lane<V>>;
+  if constexpr (kRows == kN) {
+    interleave<kN>(rows);
+  } else {
+    V upper[kN], lower[kN];
+    unrolled<kN>([&](auto k) MS_OPS_INLINED { upper[k] = rows[k], lower[k] = rows[kN + k]; });
+    interleave<kN>(upper), interleave<kN>(lower);
+    unrolled<kN>([&](auto k) MS_OPS_INLINED {
+      rows[k] = same_halves<0>(upper[k], lower[k], std::make_integer_sequence<int, kRows>{});
+      rows[kN + k] = same_halves<1>(upper[k], lower[k], std::make_integer_sequence<int, kRows>{});
+    });
+  }
+}
+
 // Stores piece kNumber, of kBytes, of a vector.
 template <int kBytes, int kNumber, class V> MS_OPS_INLINE void store_piece(void* to, V value) {
   if constexpr (kBytes == 16) {

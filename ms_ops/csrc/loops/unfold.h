@@ -87,10 +87,18 @@ template <class T> void unfold_parts(const WindowJob job, int64_t first, int64_t
         (outer * job.length + window * job.step + tile.column) * job.inner + tile.row;
     T* result =
         static_cast<T*>(job.result) + (slab * job.inner + tile.row) * job.size + tile.column;
-    // Fetch the same part of the next window's new rows, or the next tile of very long rows.
-    const int64_t ahead = (job.long_rows ? count : job.step * job.inner) * sizeof(T);
-    for (int64_t j = job.long_rows ? 0 : greater<int64_t>(0, size - job.step); j < size; ++j) {
-      prefetch_range<kToSecondCache>(signal + start + j * job.inner, ahead, count * sizeof(T));
+    if (job.long_rows || size < job.size) {
+      // Fetch the same part of the next window's new rows, or the next tile of very long rows.
+      const int64_t ahead = (job.long_rows ? count : job.step * job.inner) * sizeof(T);
+      for (int64_t j = job.long_rows ? 0 : greater<int64_t>(0, size - job.step); j < size; ++j) {
+        prefetch_range<kToSecondCache>(signal + start + j * job.inner, ahead, count * sizeof(T));
+      }
+    } else {
+      // The next window's new rows are one run. Memory is fastest if each tile fetches on in it.
+      const int64_t fresh = lesser(size, job.step), begin = (job.step + size - fresh) * job.inner;
+      prefetch_range<kToSecondCache>(signal + start - tile.row,
+                                     (begin + tile.row * fresh) * sizeof(T),
+                                     count * fresh * sizeof(T));
     }
     const Matrices part{1, 0, size, count, job.inner};
     if (size == job.size) {

@@ -7,87 +7,109 @@
 namespace ms_ops {
 namespace {
 
-constexpr int kQuad = 4;
+// A square of sums has this side. Wider vectors would load mostly taps that are masked off.
+template <class T> constexpr int kSide = (kVectorBytes < 32 ? 16 : 32) / sizeof(Sum<T>);
 
-// Four items from each of N / 4 places, `stride` apart, side by side in one vector.
-template <int N, class T> MS_OPS_INLINE Vec<Sum<T>, N> widen_quads(const T* from, int64_t stride) {
-  if constexpr (N == kQuad) {
-    return widen<kQuad>(from);
-  } else {
-    const auto joined = load_pieces<N / kQuad, kQuad * sizeof(T)>(from, stride * sizeof(T));
-    return widen<N>(reinterpret_cast<const T*>(&joined));
+// All ones in lanes [low, high), which may reach past either end of the vector.
+template <class T> MS_OPS_INLINE auto lanes_between(int64_t low, int64_t high) {
+  using Bits = BitsOf<Sum<T>>;
+  constexpr Bits kAll = ~Bits{};
+  static constexpr Bits kEdges[24] = {0,    0,    0,    0,    0,    0,    0,    0,
+                                      kAll, kAll, kAll, kAll, kAll, kAll, kAll, kAll};
+  return load<Vec<Bits, kSide<T>>>(kEdges + 8 - greater<int64_t>(low, 0)) &
+         load<Vec<Bits, kSide<T>>>(kEdges + 16 - lesser<int64_t>(high, 8));
+}
+
+// The windows over a band of kSide consecutive rows of the signal.
+template <class T> struct Band {
+  // The first row's tap of the first column, in the first window. It may lie before that window.
+  const T* taps;
+  int64_t first_tap, windows, rows;
+};
+
+// Sums one square of a band. The taps of a column lie side by side in each window, so the windows
+// are added as they lie, and only the sums are transposed.
+template <bool kRagged, class T>
+MS_OPS_INLINE void add_square(T* to, int64_t columns, const WindowJob& job, const Band<T>& band,
+                              int64_t column) {
+  constexpr int kN = kSide<T>;
+  using Lanes = Vec<Sum<T>, kN>;
+  Lanes sums[kN] = {};
+  const T* taps = band.taps + column * job.size;
+  for (int64_t left = band.windows, tap = band.first_tap; left > 0; --left, tap -= job.step) {
+    const auto inside = lanes_between<T>(-tap, job.size - tap);
+    unrolled<kN>([&](auto k) MS_OPS_INLINED {
+      const int64_t at = kRagged ? lesser<int64_t>(k, columns - column - 1) : k;
+      sums[k] += (Lanes)((decltype(inside))widen<kN>(taps + at * job.size) & inside);
+    });
+    taps += job.inner * job.size - job.step;
+  }
+  transpose_square(sums);
+  unrolled<kN>([&](auto k) MS_OPS_INLINED {
+    if (k < band.rows) narrow<kN>(to + k * columns + column, sums[k]);
+  });
+}
+
+// For the end of the tensor, where a vector would read past it.
+template <class T>
+void add_band_exactly(T* to, int64_t columns, const WindowJob& job, const Band<T>& band) {
+  for (int64_t row = 0; row < band.rows; ++row) {
+    for (int64_t column = 0; column < columns; ++column) {
+      Vec<Sum<T>, 1> sum = {};
+      for (int64_t window = 0; window < band.windows; ++window) {
+        const int64_t shift = row - window * job.step, tap = band.first_tap + shift;
+        if (tap >= 0 && tap < job.size)
+          sum += widen<1>(band.taps + (window * job.inner + column) * job.size + shift);
+      }
+      narrow<1>(to + row * columns + column, sum);
+    }
   }
 }
 
-// sums[j * pitch + i] += from[i * size + j] for i < count and j < depth, in 4 x 4 blocks.
-// Reads up to three items past a row of `from`, and adds zeros up to three past a row of `sums`.
-template <class T>
-MS_OPS_INLINE void add_transposed(Sum<T>* sums, int64_t pitch, const T* from, int64_t size,
-                                  int64_t count, int64_t depth, int64_t read_ahead) {
-  constexpr int kWide = sizeof(T) == 8 ? kQuad : kLanes<float>;
-  const auto add_columns = [&](int64_t i, auto width, int64_t present) MS_OPS_INLINED {
-    constexpr int kN = decltype(width)::value;
-    using Lanes = Vec<Sum<T>, kN>;
-    for (int64_t j = 0; j < depth; j += kQuad) {
-      prefetch_range<kToSecondCache>(from + i * size, read_ahead + j * kN * sizeof(T),
-                                     kN * kQuad * sizeof(T));
-      Lanes block[kQuad];
-      for (int k = 0; k < kQuad; ++k) {
-        block[k] = k < present ? widen_quads<kN>(from + (i + k) * size + j, kQuad * size) : Lanes{};
-      }
-      interleave<kQuad>(block);
-      for (int k = 0; k < kQuad; ++k) {
-        Sum<T>* to = sums + (j + k) * pitch + i;
-        if (j + k < depth) store(to, load<Lanes>(to) + block[k]);
-      }
-    }
-  };
-  int64_t i = 0;
-  for (; i + kWide <= count; i += kWide) add_columns(i, Number<kWide>{}, kQuad);
-  for (; i < count; i += kQuad) add_columns(i, Number<kQuad>{}, count - i);
-}
-
 template <class T> void add_wide_windows(const WindowJob job, int64_t first, int64_t end) {
+  constexpr int kN = kSide<T>;
+  constexpr int64_t kItem = sizeof(T);
   const T* items = static_cast<const T*>(job.source);
   const int64_t pitch = job.inner * job.size, total = job.outer * job.windows * pitch;
-  alignas(kLineBytes) Sum<T> sums[kTileSums + kQuad];
+  // The bytes of windows that one square uses up, on average.
+  const int64_t share = kN * kN * kItem * job.size / job.step;
+  alignas(kLineBytes) T strip[(kTileBytes + kSlackBytes) / kItem];
   Writer writer(job.stream);
-  // A strip fetches its columns of the window after the next: the next would come too late.
-  const int64_t read_ahead = job.in_strips ? 2 * pitch * sizeof(T) : kReadAhead;
   TileWalk tile(job, first, job.length, job.inner);
   for (; first < end; ++first, tile.next()) {
-    const int64_t rows = tile.rows(), columns = tile.columns();
-    assert(rows * columns <= kTileSums);
-    std::memset(sums, 0, (rows * columns + kQuad) * sizeof(Sum<T>));
-    T* result = static_cast<T*>(job.result) + (tile.slab * job.length + tile.row) * job.inner;
-    int64_t written = 0;
-    const auto write_rows = [&](int64_t upto) {
-      // The rows of a tile as wide as the signal run on from one another.
-      const int64_t together = columns == job.inner ? greater<int64_t>(1, kPiece / columns) : 1;
-      for (int64_t count; (count = lesser(together, upto - written)) > 0; written += count) {
-        T* to = writer.claim(result + written * job.inner + tile.column, count * columns);
-        narrow_all(to, sums + written * columns, count * columns);
-      }
-    };
-    const WindowRange range(job, tile.row, tile.row + rows);
-    for (int64_t window = range.first; window < range.last; ++window) {
-      const int64_t shift = window * job.step - tile.row, low = greater<int64_t>(shift, 0);
-      const int64_t depth = lesser(shift + job.size, rows) - low;
-      const int64_t start =
-          (tile.slab * job.windows + window) * pitch + tile.column * job.size + low - shift;
-      if ((low - written) * columns >= kPiece) write_rows(low);
-      Sum<T>* to = sums + low * columns;
-      if (start + columns * job.size + kQuad <= total) {
-        add_transposed(to, columns, items + start, job.size, columns, depth, read_ahead);
-        continue;
-      }
-      for (int64_t i = 0; i < columns; ++i) {
-        for (int64_t j = 0; j < depth; ++j) {
-          to[j * columns + i] += widen_one(items + start + i * job.size + j);
+    const int64_t columns = tile.columns(), whole = columns / kN * kN, stop = tile.row + tile.rows();
+    const int64_t start = tile.slab * job.windows * pitch + tile.column * job.size;
+    assert(kN * columns * kItem <= kTileBytes);
+    for (int64_t row = tile.row; row < stop; row += kN) {
+      const int64_t rows = lesser<int64_t>(kN, stop - row);
+      const WindowRange range(job, row, row + rows);
+      const int64_t tap = row - range.first * job.step, count = range.last - range.first;
+      const int64_t offset = count > 0 ? start + range.first * pitch + tap : 0;
+      const Band<T> band{items + offset, tap, count, rows};
+      T* result = static_cast<T*>(job.result) + (tile.slab * job.length + row) * job.inner;
+      T* to = job.in_strips ? strip : writer.claim(result, rows * columns);
+      if (offset + (count - 1) * (pitch - job.step) + (columns - 1) * job.size + kN > total) {
+        add_band_exactly(to, columns, job, band);
+      } else {
+        // The ragged square comes first, since each of its rows spills into the start of the next.
+        if (whole < columns) add_square<true>(to, columns, job, band, whole);
+        // A strip fetches its part of the next band's new windows. Other tiles read straight on.
+        const int64_t fresh = job.in_strips ? (row + 2 * kN - 1) / job.step + 1 - range.last : 0;
+        int64_t ahead = (start + pitch + (row + kN) * pitch / job.step) * kItem + kReadAhead;
+        for (int64_t column = 0; column < whole; column += kN, ahead += share) {
+          if (!job.in_strips) prefetch_range<kToSecondCache>(items, ahead, share);
+          for (int64_t window = range.last; window < range.last + lesser(fresh, count + 1); ++window) {
+            prefetch_range<kToSecondCache>(
+                items, (start + window * pitch + column * job.size) * kItem, kN * job.size * kItem);
+          }
+          add_square<false>(to, columns, job, band, column);
         }
       }
+      for (int64_t k = 0; job.in_strips && k < rows; ++k) {
+        copy_over<kVectorBytes>(writer.claim(result + k * job.inner + tile.column, columns),
+                                strip + k * columns, columns * kItem);
+      }
     }
-    write_rows(rows);
   }
 }
 
