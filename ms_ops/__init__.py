@@ -34,7 +34,18 @@ from .ops.searches import (
     query_ball_point,
     three_nn,
 )
-from .ops.spectra import ISTFT, STFT, Spectrogram, istft, spectrogram, stft
+from .ops.spectra import (
+    ISTFT,
+    STFT,
+    Spectrogram,
+    complex_abs,
+    complex_angle,
+    complex_multiply,
+    complex_polar,
+    istft,
+    spectrogram,
+    stft,
+)
 from .ops.windows import Unfold, UnfoldGrad, unfold, unfold_grad
 from .perplexity import Perplexity, WithPerplexity
 from .spec import BackendError, RangeError, Spec
@@ -72,6 +83,10 @@ __all__ = [
     "build_kernel",
     "chamfer_distance",
     "check",
+    "complex_abs",
+    "complex_angle",
+    "complex_multiply",
+    "complex_polar",
     "enable_gradient_rules",
     "farthest_point_sample",
     "gather_point",

@@ -100,20 +100,38 @@ def _unfold(name, shape, growth, dim, size, step, akg=False):
 class Windowed(ms.nn.Cell):
     """A spectral function of (x, window), so that the window is an input too."""
 
-    def __init__(self, function, n_fft, hop, width, *, backend):
+    def __init__(self, function, n_fft, hop, width, options, *, backend):
         super().__init__()
+        self.options = options
         self.function, self.sizes, self.backend = function, (n_fft, hop, width), backend
 
     def construct(self, x, window):
         n_fft, hop, width = self.sizes
-        return self.function(x, n_fft, hop, width, window, backend=self.backend)
+        return self.function(x, n_fft, hop, width, window, **self.options, backend=self.backend)
 
 
-def _spectral(op, n_fft, hop, width, shape):
+class Function(ms.nn.Cell):
+    """For the operators that have no Cell."""
+
+    def __init__(self, function, *, backend):
+        super().__init__()
+        self.function, self.backend = function, backend
+
+    def construct(self, *inputs):
+        return self.function(*inputs, backend=self.backend)
+
+
+def _on_pairs(op, sample, differentiable):
+    cell = partial(Function, getattr(ms_ops, op))
+    return Case(f"{op}-pairs", cell, getattr(reference, op), sample, differentiable, rtol=1e-6)
+
+
+def _spectral(op, n_fft, hop, width, shape, **options):
+    known = {name: value for name, value in options.items() if name != "uncovered"}
     return Case(
         f"{op}-{n_fft}",
-        partial(Windowed, getattr(ms_ops, op), n_fft, hop, width),
-        lambda x, window: getattr(reference, op)(x, window, n_fft, hop),
+        partial(Windowed, getattr(ms_ops, op), n_fft, hop, width, options),
+        lambda x, window: getattr(reference, op)(x, window, n_fft, hop, **known),
         lambda draw, grown: [draw.floats(*shape(grown)) / 4, draw.floats(width)],
         (0, 1),
         rtol=2e-6,
@@ -195,6 +213,14 @@ CASES = [
         lambda d, g: [*_corners(d, g), d.floats(2 + g, 6 + 2 * g, 19)],
         (2, 3),
     ),
+    _spectral(
+        "istft", 4, 3, 2, lambda g: (3 + g, 3, 3 + g, 2), normalized="window", uncovered="zero"
+    ),
+    _spectral("spectrogram", 4, 3, 3, lambda g: (2 + g, 8 + 5 * g), normalized="window", power=1.5),
+    _on_pairs("complex_multiply", lambda d, g: [d.floats(2 + g, 1, 2), d.floats(3, 2)], (0, 1)),
+    _on_pairs("complex_abs", lambda d, g: [d.floats(2 + g, 5 + g, 2)], (0,)),
+    _on_pairs("complex_angle", lambda d, g: [d.floats(2 + g, 5 + g, 2)], (0,)),
+    _on_pairs("complex_polar", lambda d, g: [d.floats(2 + g, 3), d.floats(3)], (0, 1)),
     _spectral("stft", 6, 2, 5, lambda g: (2 + g, 9 + 5 * g)),
     _spectral("istft", 6, 2, 5, lambda g: (2 + g, 4, 5 + 2 * g, 2)),
     _spectral("spectrogram", 5, 3, 5, lambda g: (2 + g, 8 + 5 * g)),
@@ -217,6 +243,14 @@ CASES = [
         _ragged,
     ),
     Case("knn_point-ragged", partial(ms_ops.KnnPoint, 5), partial(reference.knn_point, 5), _ragged),
+    Case(
+        "chamfer_distance-roots",
+        partial(ms_ops.ChamferDistance, squared=False, one_way=True),
+        partial(reference.chamfer_distance, squared=False, one_way=True),
+        _apart,
+        (0, 1),
+        rtol=1e-6,
+    ),
     Case(
         "chamfer_distance-ragged",
         ms_ops.ChamferDistance,
@@ -263,7 +297,11 @@ def over_routes(cases):
 
 DIFFERENTIABLE = [case for case in CASES if case.differentiable]
 SEARCHES = [case for case in CASES if not case.differentiable]
-NOT_IN_ONNX = {"three_interpolate_grad", "chamfer_distance", *(case.op for case in SEARCHES)}
+NOT_IN_ONNX = {
+    "three_interpolate_grad",
+    "chamfer_distance",
+    *(case.op for case in SEARCHES),
+}
 # For the slower properties. The backward pass of this unfold takes the route by blocks.
 ONE_EACH = [
     next(case for case in CASES if case.name == "unfold-blocks") if last.op == "unfold" else last

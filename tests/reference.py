@@ -103,14 +103,15 @@ def three_nn(queries, known, lengths=None):
     return knn_point(3, known, queries, lengths)
 
 
-def chamfer_distance(a, b, a_lengths=None, b_lengths=None):
+def chamfer_distance(a, b, a_lengths=None, b_lengths=None, squared=True, one_way=False):
     result = np.zeros(len(a), _widened(a).dtype)
     for xyz, queries, lengths, counts in (
         (b, a, b_lengths, a_lengths),
         (a, b, a_lengths, b_lengths),
-    ):
-        for number, squared in enumerate(knn_point(1, xyz, queries, lengths)[0]):
-            result[number] += squared[: None if counts is None else counts[number]].mean(
+    )[: 1 if one_way else 2]:
+        for number, found in enumerate(knn_point(1, xyz, queries, lengths)[0]):
+            found = found if squared else np.sqrt(found)
+            result[number] += found[: None if counts is None else counts[number]].mean(
                 dtype=np.float64
             )
     return result
@@ -139,12 +140,41 @@ def _complex_stft(x, window, n_fft, hop, center=True, pad_mode="reflect", normal
         x.astype(np.float64), [(0, 0)] * (x.ndim - 1) + [(n_fft // 2 * center,) * 2], mode
     )
     frames = unfold(padded, -1, n_fft, hop) * _centred(window, n_fft)
-    return np.fft.rfft(frames, norm="ortho" if normalized else None).swapaxes(-1, -2)
+    return np.fft.rfft(frames).swapaxes(-1, -2) / _divisor(normalized, window, n_fft)
+
+
+def _divisor(normalized, window, n_fft):
+    return {False: 1, True: n_fft, "window": (window.astype(np.float64) ** 2).sum()}[
+        normalized
+    ] ** 0.5
+
+
+def _as_complex(pairs):
+    return pairs[..., 0].astype(np.float64) + 1j * pairs[..., 1].astype(np.float64)
+
+
+def _as_pairs(z, dtype):
+    return np.stack([z.real, z.imag], -1).astype(dtype)
+
+
+def complex_multiply(a, b):
+    return _as_pairs(_as_complex(a) * _as_complex(b), a.dtype)
+
+
+def complex_abs(z):
+    return np.abs(_as_complex(z)).astype(z.dtype)
+
+
+def complex_angle(z):
+    return np.angle(_as_complex(z)).astype(z.dtype)
+
+
+def complex_polar(magnitude, angle):
+    return _as_pairs(magnitude * np.exp(1j * angle.astype(np.float64)), angle.dtype)
 
 
 def stft(x, window, *arguments, **options):
-    z = _complex_stft(x, window, *arguments, **options)
-    return np.stack([z.real, z.imag], -1).astype(x.dtype)
+    return _as_pairs(_complex_stft(x, window, *arguments, **options), x.dtype)
 
 
 def spectrogram(x, window, *arguments, power=2.0, **options):
@@ -152,8 +182,9 @@ def spectrogram(x, window, *arguments, power=2.0, **options):
 
 
 def istft(spectrum, window, n_fft, hop, center=True, normalized=False, length=None):
-    z = spectrum[..., 0].astype(np.float64) + 1j * spectrum[..., 1].astype(np.float64)
-    frames = np.fft.irfft(z.swapaxes(-1, -2), n_fft, norm="ortho" if normalized else None)
+    """A sample that no window covers is 0."""
+    z = _as_complex(spectrum) * _divisor(normalized, window, n_fft)
+    frames = np.fft.irfft(z.swapaxes(-1, -2), n_fft)
     window, pad, covered = (
         _centred(window, n_fft),
         n_fft // 2 * center,
@@ -163,7 +194,8 @@ def istft(spectrum, window, n_fft, hop, center=True, normalized=False, length=No
     sums = unfold_grad(frames * window, (*z.shape[:-2], covered), -1, n_fft, hop)
     envelope = unfold_grad(np.tile(window**2, (z.shape[-1], 1)), (covered,), -1, n_fft, hop)
     for sample in range(min(result.shape[-1], covered - pad)):
-        result[..., sample] = sums[..., pad + sample] / envelope[pad + sample]
+        if envelope[pad + sample] >= 1e-11:
+            result[..., sample] = sums[..., pad + sample] / envelope[pad + sample]
     return result.astype(spectrum.dtype)
 
 

@@ -189,7 +189,8 @@ def test_jvp_and_vjp(case, backend, mode):
         assert_same(ms.jvp(function, ms.Tensor(x), ms.Tensor(tangent)), (value, pushed), 1e-5)
         result, pull = ms.vjp(function, ms.Tensor(x))
         assert_same(result, value, case.rtol)
-        assert_same(pull(ms.Tensor(value)), np.tensordot(value, jacobian, value.ndim), 1e-5)
+        cotangent = value + 1
+        assert_same(pull(ms.Tensor(cotangent)), np.tensordot(cotangent, jacobian, value.ndim), 1e-5)
 
 
 @over_routes(ONE_EACH_DIFFERENTIABLE)

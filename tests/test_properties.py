@@ -64,7 +64,7 @@ def test_random_windows_on_the_routes_of_a_graph(route, seed):
 
 
 @over(
-    [case for case in DIFFERENTIABLE if case.op not in ("istft", "spectrogram", "chamfer_distance")]
+    [case for case in DIFFERENTIABLE if not case.op.startswith(("istft", "spec", "cham", "compl"))]
 )
 def test_backward_is_the_adjoint(case, backend):
     """Of the operators that are linear in each input."""

@@ -57,6 +57,7 @@ struct Shapes {
   const char* op;
   const int* ranks;
   int64_t* const* extents;
+  const char* lengths_name = "lengths";  // what the caller of a search calls that argument
 
   // MindSpore shows the text of an exception, but only the number of a return code.
   template <class... Parts> void require(bool holds, const Parts&... parts) const {

@@ -20,7 +20,7 @@ struct Framing {
                      win_length >= 1 && win_length <= n_fft && pad >= 0 && pad <= n_fft / 2,
                  "the framing is out of range: ", n);
     padding = static_cast<Padding>(n[5] & 3);
-    normalized = n[5] & 4, inverse = n[5] & 8, flat = n[5] & 16;
+    normalized = n[5] & 4, inverse = n[5] & 8, flat = n[5] & 16, allows_gaps = n[5] & 32;
   }
 
   int64_t bins() const { return n_fft / 2 + 1; }
@@ -69,7 +69,7 @@ struct Framing {
   const Shapes& call;
   int64_t n_fft, hop, win_length, pad;
   Padding padding;
-  bool normalized, inverse, flat;
+  bool normalized, inverse, flat, allows_gaps;
 };
 
 }  // namespace ms_ops

@@ -32,7 +32,7 @@ Shape cloud_shape(const Shapes& call) {
                "the cloud must have the shape (batch, points, axes) with 1 to 2**31 - 2 points ",
                "and at least one axis, but got ", xyz);
   call.require(!has_lengths(call) || (lengths.size() == 1 && agree(lengths[0], xyz[0])),
-               "the 'lengths' must have the shape (", xyz[0], ",), but got ", lengths);
+               "the '", call.lengths_name, "' must have the shape (", xyz[0], ",), but got ", lengths);
   return xyz;
 }
 
@@ -59,8 +59,8 @@ template <class T> struct Clouds {
                  given.type_name);
     for (int64_t cloud = 0; cloud < batch; ++cloud) {
       lengths.push_back(given.index_at(cloud));
-      call.require(lengths[cloud] >= 1 && lengths[cloud] <= xyz.shape[1], "each of 'lengths' must ",
-                   "be in [1, ", xyz.shape[1], "], but got ", lengths[cloud], " for cloud ", cloud);
+      call.require(lengths[cloud] >= 1 && lengths[cloud] <= xyz.shape[1], "each of '",
+                   call.lengths_name, "' must be in [1, ", xyz.shape[1], "], but got ", lengths[cloud], " for cloud ", cloud);
     }
   }
 
@@ -272,6 +272,17 @@ template <class Search> void in_precision(const Call& call) {
                                : Search::template run<double>(call);
 }
 
+template <char kCloud, class Operands> Operands in_cloud(Operands call) {
+  call.lengths_name = kCloud == 'a' ? "a_lengths" : "b_lengths";
+  return call;
+}
+template <char kCloud> void search_cloud(const Call& call) {
+  in_precision<Nearest>(in_cloud<kCloud>(call));
+}
+template <char kCloud> auto infer_cloud(const Shapes& call) {
+  return infer_nearest(in_cloud<kCloud>(call));
+}
+
 }  // namespace
 }  // namespace ms_ops
 
@@ -283,6 +294,11 @@ MS_OPS_KERNEL(MsOpsKnnPoint, "knn_point", 6, ms_ops::in_precision<ms_ops::Neares
               ms_ops::infer_nearest, (TypeIds{in.at(0), kInt32Id}))
 MS_OPS_KERNEL(MsOpsThreeNN, "three_nn", 6, ms_ops::in_precision<ms_ops::Nearest>,
               ms_ops::infer_nearest, (TypeIds{in.at(0), kInt32Id}))
+MS_OPS_KERNEL(MsOpsChamferSearchA, "chamfer_distance", 6, ms_ops::search_cloud<'a'>,
+              ms_ops::infer_cloud<'a'>, (TypeIds{in.at(0), kInt32Id}))
+MS_OPS_KERNEL(MsOpsChamferSearchB, "chamfer_distance", 6, ms_ops::search_cloud<'b'>,
+              ms_ops::infer_cloud<'b'>, (TypeIds{in.at(0), kInt32Id}))
+// Only stored models name this one.
 MS_OPS_KERNEL(MsOpsChamferSearch, "chamfer_distance", 6, ms_ops::in_precision<ms_ops::Nearest>,
               ms_ops::infer_nearest, (TypeIds{in.at(0), kInt32Id}))
 // (xyz, lengths, packed nsample, queries, limit on the squared distance) -> idx, count

@@ -180,10 +180,11 @@ template <class Item, class Real> class StftWork {
 
   Envelope<Real> checked_envelope() const {
     Envelope<Real> made = envelope();
+    if (framing_.allows_gaps) return made;
     const int64_t position = made.first_uncovered(job_.pad, job_.pad + job_.length);
     framing_.call.require(position < 0,
                           "the 'window' must overlap so as to cover every sample, but ",
-                          "got one that leaves sample ", position - job_.pad, " uncovered");
+                          "got one that leaves sample ", position - job_.pad, " uncovered. With uncovered=\"zero\", such a sample is 0");
     return made;
   }
 

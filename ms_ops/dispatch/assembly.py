@@ -242,8 +242,7 @@ def assemble(
     backend, op, call = choose(name, declare, arguments, request)
     watch: Function = tensors.unchanged
     if is_users:
-        is_named = (request.name, request.origin) == ("primitives", choice.ARGUMENT)
-        call, watch = _watched(op, call, backend if is_named else None)
+        call, watch = _watched(op, call, backend if request.named == "primitives" else None)
     copies = backend == "primitives" and not request.target.eager
     given = expansion.flattened(Checks(name), arguments)
     function = _with_casts_and_stops(_on_backend(backend, op, call, watch), op, call, given, copies)

@@ -29,6 +29,11 @@ class Request(NamedTuple):
     target: Target
 
     @property
+    def named(self) -> Any:
+        """The call's own ``backend`` argument, for the operators that it is made of."""
+        return self.name if self.origin == ARGUMENT else None
+
+    @property
     def is_binding(self) -> bool:
         """Whether the call fails if the back end cannot serve it."""
         return self.name != "auto" and self.origin != _PREFERENCE

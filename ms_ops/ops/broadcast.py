@@ -2,12 +2,25 @@
 
 from __future__ import annotations
 
+import itertools
+
 from mindspore import Tensor, ops
 
-from ..dispatch import Form, Op, operator
-from ..spec import UNKNOWN, Function, Spec, is_empty, sum_dtype
+from ..dispatch import Checks, Form, Op, operator
+from ..spec import UNKNOWN, Function, Shape, Spec, is_empty, sum_dtype
 from . import prims
 from .devices import device
+
+
+def broadcast_shape(
+    check: Checks, first_name: str, first: Shape, name: str, second: Shape
+) -> Shape:
+    result = []
+    for a, b in itertools.zip_longest(reversed(first), reversed(second), fillvalue=1):
+        fits = a == b or not {a, b}.isdisjoint({1, UNKNOWN})
+        check.require(fits, name, f"broadcast with the shape {first} of '{first_name}'", second)
+        result.append(b if a == 1 or (a == UNKNOWN and b != 1) else a)
+    return tuple(reversed(result))
 
 
 def _as_it_is(x: Tensor, like: Tensor) -> Tensor:
@@ -63,10 +76,13 @@ def _sum_like(x: Spec, like: Spec) -> Op:
 def _broadcast_like(x: Spec, like: Spec) -> Op:
     dtype = x.dtype
     wide = prims.movable(dtype) if device() == "CPU" else dtype
-    surplus = max(0, len(x.shape) - len(like.shape))
+    surplus, is_dynamic = max(0, len(x.shape) - len(like.shape)), UNKNOWN in like.shape
 
     def forward(x: Tensor, like: Tensor) -> Tensor:
         trimmed = prims.reshape(prims.cast(x, wide), prims.shape_of(x)[surplus:])
+        if is_dynamic:
+            # BroadcastTo refuses a shape that is empty at run time.
+            return prims.cast(trimmed * (prims.zeros(prims.shape_of(like), wide) + 1), dtype)
         return prims.cast(prims.broadcast_to(trimmed, prims.shape_of(like)), dtype)
 
     def backward(x: Tensor, like: Tensor, out: Tensor, dout: Tensor) -> tuple[Tensor, None]:

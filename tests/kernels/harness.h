@@ -22,7 +22,7 @@ Entry MsOpsUnfold, MsOpsUnfoldGrad, MsOpsRelu, MsOpsReluGradV3, MsOpsGroupPoint,
     MsOpsThreeInterpolate, MsOpsThreeInterpolateGrad, MsOpsThreeDot, MsOpsFarthestPointSample,
     MsOpsKnnPoint, MsOpsQueryBallPoint, MsOpsStft, MsOpsSpectrogram, MsOpsStftGrad,
     MsOpsStftWindowGrad, MsOpsIstft, MsOpsDivideByEnvelope, MsOpsMagnitude, MsOpsDotPairs,
-    MsOpsScalePairs, MsOpsDistanceGrad, MsOpsDistanceSlope, MsOpsRowMeans, MsOpsRowShares;
+    MsOpsScalePairs, MsOpsRadial, MsOpsMultiplyPairs, MsOpsTurnPairs, MsOpsAngle, MsOpsPhasor, MsOpsDistanceGrad, MsOpsDistanceSlope, MsOpsRowMeans, MsOpsRowShares;
 Shape MsOpsUnfoldInferShape(int*, int64_t**, void*),
     MsOpsUnfoldGradInferShape(int*, int64_t**, void*),
     MsOpsReluGradV3InferShape(int*, int64_t**, void*),

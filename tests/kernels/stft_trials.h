@@ -88,7 +88,7 @@ inline Frames any_frames(Draw& draw, bool inverse) {
 }
 
 inline Trial stft_trial(Draw& draw) {
-  const int64_t kind = draw.choose(9);
+  const int64_t kind = draw.choose(14);
   const Frames f = any_frames(draw, kind == 4 || kind == 5);
   const std::string dtype = draw.pick({"float32", "float64"});
   const Array x = draw.between(dtype, {f.batch, f.length}, -1, 1), framing = f.packed();
@@ -112,7 +112,37 @@ inline Trial stft_trial(Draw& draw) {
       out.push_back(factor * std::pow(std::hypot(z[at], z[at + 1]), exponent));
     return out;
   };
+  // The pairs that function(z, its number) gives, or only their real parts.
+  const auto each_pair = [=](bool whole, auto function) {
+    return [=] {
+      std::vector<double> out;
+      for (int64_t at = 0; at < scales.size(); ++at) {
+        const std::complex<double> z =
+            function(std::complex<double>(spectrum[2 * at], spectrum[2 * at + 1]), at);
+        out.push_back(z.real());
+        if (whole) out.push_back(z.imag());
+      }
+      return out;
+    };
+  };
+  const Array one = draw.between("float64", {1}, 1, 1);
   switch (kind) {
+    case 9:
+      return trial(MsOpsRadial, {spectrum, power, one, spectrum}, each_pair(true, [=](auto z, auto) {
+                     return z * std::pow(std::abs(z), power[0]);
+                   }));
+    case 10:
+      return trial(MsOpsMultiplyPairs, {spectrum, spectrum, one, spectrum},
+                   each_pair(true, [](auto z, auto) { return z * z; }));
+    case 11:
+      return trial(MsOpsTurnPairs, {spectrum, one, one, spectrum},
+                   each_pair(true, [](auto z, auto) { return z * std::complex<double>(0, 1); }));
+    case 12:
+      return trial(MsOpsAngle, {spectrum, one, one, scales},
+                   each_pair(false, [](auto z, auto) { return std::arg(z); }));
+    case 13:
+      return trial(MsOpsPhasor, {scales, spectrum},
+                   each_pair(true, [=](auto, auto at) { return std::polar(1.0, scales[at]); }));
     case 0:
       return trial(MsOpsStft, {x, window, Array("int8", {0, 0}), framing, spectrum},
                    [=] { return f.analysed(x, window); });

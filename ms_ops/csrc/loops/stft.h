@@ -216,8 +216,16 @@ template <class Real> class FrameGroup {
       store(to, zip<kFrames, 0>(z.re, z.im, kEachLane));
       store(to + kFrames, zip<kFrames, 1>(z.re, z.im, kEachLane));
     } else {
-      store(to, z.re * z.re + z.im * z.im);
-      raise_squares(to, kFrames, job_.power);
+      const Lanes squares = z.re * z.re + z.im * z.im;
+      store(to, squares);
+      if (job_.power != 2) {
+        raise_squares(to, kFrames, job_.power);
+        const auto extreme = (squares < kLeastSquare<Real>) | (squares > kMostSquare<Real>);
+        for (unsigned lanes = lane_bits(extreme); lanes; lanes &= lanes - 1) {
+          const int lane = __builtin_ctz(lanes);
+          to[lane] = raise_extreme<Real>(z.re[lane], z.im[lane], job_.power);
+        }
+      }
     }
     if (!is_whole()) write_some(place, some, (1 + pairs) * count_);
   }

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from functools import partial
 from typing import Any
 
@@ -10,23 +9,12 @@ import mindspore as ms
 from mindspore import Tensor
 
 from ...dispatch import CannKernel, Checks, NativeKernel, Op, PerTarget, operator
-from ...spec import FLOATS, UNKNOWN, Shape, Spec
-from ..broadcast import sum_like
+from ...spec import FLOATS, Spec
+from ..broadcast import broadcast_shape, sum_like
 from ..cann_limits import ACLNN_ERR_PARAM_INVALID, CANN_FLOATS, Contract
 from . import akg, primitives
 
 _DTYPES = (*FLOATS, ms.int32, ms.int8, ms.uint8)
-
-
-def _broadcast(check: Checks, x: Shape, y: Shape) -> Shape:
-    if all(extent == 1 for extent in y):
-        return x
-    result = []
-    for a, b in itertools.zip_longest(reversed(x), reversed(y), fillvalue=1):
-        fits = a == b or not {a, b}.isdisjoint({1, UNKNOWN})
-        check.require(fits, "y", f"broadcast with the shape {x} of 'x'", y)
-        result.append(b if a == 1 or (a == UNKNOWN and b != 1) else a)
-    return tuple(reversed(result))
 
 
 @operator
@@ -50,7 +38,9 @@ def checked_result(check: Checks, x: Spec, y: Spec) -> Spec:
     """Checks a call of ``relu_grad_v3``, and describes its result."""
     check.tensor("x", x, _DTYPES)
     check.tensor("y", y, [x.dtype])
-    return Spec(check.result(_broadcast(check, x.shape, y.shape)), x.dtype)
+    is_single = all(extent == 1 for extent in y.shape)
+    shape = x.shape if is_single else broadcast_shape(check, "x", x.shape, "y", y.shape)
+    return Spec(check.result(shape), x.dtype)
 
 
 def check_for_cann(name: str, x: Any, y: Any) -> None:

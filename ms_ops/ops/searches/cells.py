@@ -102,9 +102,25 @@ class ThreeNN(_Nearest):
 class ChamferDistance(OperatorCell):
     """:func:`chamfer_distance` as a Cell: ``ChamferDistance()(a, b)``."""
 
+    # An older pickle has no values of its own.
+    squared, one_way = True, False
+
+    def __init__(
+        self, *, squared: bool = True, one_way: bool = False, backend: str | None = None
+    ) -> None:
+        super().__init__(backend=backend)
+        check = Checks("ChamferDistance")
+        self.squared, self.one_way = check.flag("squared", squared), check.flag("one_way", one_way)
+
     def construct(
         self, a: Tensor, b: Tensor, a_lengths: Tensor | None = None, b_lengths: Tensor | None = None
     ) -> Tensor:
         return chamfer_distance(
-            a, b, a_lengths=a_lengths, b_lengths=b_lengths, backend=self.backend
+            a,
+            b,
+            a_lengths=a_lengths,
+            b_lengths=b_lengths,
+            squared=self.squared,
+            one_way=self.one_way,
+            backend=self.backend,
         )

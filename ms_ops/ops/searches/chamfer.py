@@ -6,30 +6,53 @@ import dataclasses
 from typing import Any
 
 import mindspore as ms
-from mindspore import Tensor
+import numpy as np
+from mindspore import Tensor, ops
 
 from ...dispatch import Checks, NativeKernel, Op, PerTarget, operator
-from ...spec import Function, Spec, Target
+from ...dispatch.choice import Request
+from ...dispatch.planning import Planner
+from ...spec import Function, Spec, Target, sum_dtype
 from .. import prims
+from ..broadcast import multiply
 from .checks import check_cloud, check_on_host, checked_queries
 from .distances import with_gradient
 from .functions import declare_nearest
 from .primitives import lengths_checker
 
+_power, _sqrt = ops.Pow(), ops.Sqrt()
+
 
 @operator
-def _chamfer_distance(xyz: Spec, queries: Spec, lengths: Spec | None, names: tuple[str, str]) -> Op:
-    """One of the two searches. ``names`` are those of ``xyz`` and ``queries`` for the caller."""
-    check, (name, other) = Checks("chamfer_distance"), names
-    check_cloud(check, name, xyz, lengths, f"{name}_lengths")
-    check_cloud(check, other, queries, None)
-    checked_queries(check, name, xyz, queries, 1, other)
+def _chamfer_distance(xyz: Spec, queries: Spec, lengths: Spec | None, name: str) -> Op:
+    """One of the two searches. ``name`` is that of ``xyz`` for the caller."""
+    check = Checks("chamfer_distance")
+    search = declare_nearest(check, f"ChamferSearch{name.upper()}", name, 1, xyz, queries, lengths)
+    return dataclasses.replace(search, check_values=_lengths_check(xyz, name))
 
+
+def _lengths_check(cloud: Spec, name: str) -> Function:
     def check_values(lengths: Tensor | None) -> None:
-        check_on_host(check, xyz.shape[1], lengths, name=f"{name}_lengths")
+        check_on_host(Checks("chamfer_distance"), cloud.shape[1], lengths, name=f"{name}_lengths")
 
-    search = declare_nearest(check, "ChamferSearch", name, 1, xyz, queries, lengths)
-    return dataclasses.replace(search, check_values=check_values)
+    return check_values
+
+
+@operator
+def _raised(squared: Spec, power: float, factor: float) -> Op:
+    """``factor * squared ** power``. A negative power of 0 is 0, as a root's gradient is."""
+    least = np.finfo(np.float64 if squared.dtype == ms.float64 else np.float32).tiny
+    zero, least, exponent, scale = (Tensor(x, squared.dtype) for x in (0, least, power, factor))
+
+    def forward(squared: Tensor) -> Tensor:
+        if power == 0.5:
+            return _sqrt(squared)
+        return prims.select(squared < least, zero, _power(squared, exponent) * scale)
+
+    def backward(squared: Tensor, out: Tensor, dout: Tensor) -> tuple[Tensor]:
+        return (multiply(dout, _raised(squared, power - 1, factor * power, backend="primitives")),)
+
+    return Op(squared, forward, backward)
 
 
 def _real_points(rows: Spec, lengths: Spec | None) -> Function:
@@ -66,9 +89,10 @@ def _row_means(rows: Spec, lengths: Spec | None, base: Spec | None, *, backend: 
         return _row_shares(rows, lengths, dout, backend=backend), None, dout
 
     kernel = NativeKernel("RowMeans", ("rows", "lengths", "base"))
-    return Op(
-        Spec(rows.shape[:1], rows.dtype), PerTarget(_means_form, rows, lengths), backward, kernel
-    )
+    # No search has seen `a_lengths` in a one-way call.
+    check_values = _lengths_check(rows, "a") if base is None else None
+    form = PerTarget(_means_form, rows, lengths)
+    return Op(Spec(rows.shape[:1], rows.dtype), form, backward, kernel, check_values=check_values)
 
 
 @operator
@@ -90,8 +114,31 @@ def _row_shares(like: Spec, lengths: Spec | None, totals: Spec, *, backend: str)
     return Op(like, forward, backward, NativeKernel("RowShares", ("like", "lengths", "totals")))
 
 
-def _in_dtype(x: Tensor, dtype: Any) -> Tensor:
-    return x if x.dtype == dtype else prims.cast(x, dtype)
+@Planner
+def _plan_chamfer(
+    a: Any, b: Any, a_lengths: Any, b_lengths: Any, squared: Any, one_way: Any, request: Request
+) -> Function:
+    check, backend = Checks("chamfer_distance"), request.named
+    check_cloud(check, "a", a, a_lengths, "a_lengths")
+    check_cloud(check, "b", b, b_lengths, "b_lengths")
+    checked_queries(check, "a", a, b, 1, "b")
+    is_squared, is_one_way = check.flag("squared", squared), check.flag("one_way", one_way)
+    widen_a, widen_b = (prims.converter(x.dtype, sum_dtype(x.dtype)) for x in (a, b))
+
+    def distances(xyz: Tensor, queries: Tensor, lengths: Tensor | None, name: str) -> Tensor:
+        found, idx = _chamfer_distance(xyz, queries, lengths, name, backend=backend)
+        found = with_gradient(xyz, queries, idx, found, backend=backend)
+        return found if is_squared else _raised(found, 0.5, 1.0, backend="primitives")
+
+    def run(a: Tensor, b: Tensor, a_lengths: Tensor | None, b_lengths: Tensor | None) -> Tensor:
+        # Once for both directions, so that the gradients of half types add before they are rounded.
+        a, b = widen_a(a), widen_b(b)
+        there = _row_means(distances(b, a, b_lengths, "b"), a_lengths, None, backend=backend)
+        if is_one_way:
+            return there
+        return _row_means(distances(a, b, a_lengths, "a"), b_lengths, there, backend=backend)
+
+    return run
 
 
 def chamfer_distance(
@@ -100,6 +147,8 @@ def chamfer_distance(
     *,
     a_lengths: Tensor | None = None,
     b_lengths: Tensor | None = None,
+    squared: bool = True,
+    one_way: bool = False,
     backend: str | None = None,
 ) -> Tensor:
     """The mean squared distance from ``a`` to its nearest in ``b``, plus the same the other way.
@@ -109,6 +158,9 @@ def chamfer_distance(
         b: (B, M, D).
         a_lengths: How many points of each cloud of ``a`` are real, (B,), each in [1, N].
         b_lengths: The same for ``b``.
+        squared: If False, it averages the distances themselves. Where two points coincide, the
+            gradient is 0.
+        one_way: Gives the term from ``a`` to ``b`` alone.
         backend: The back end, or None for the default.
 
     Returns:
@@ -124,14 +176,5 @@ def chamfer_distance(
         >>> ms_ops.chamfer_distance(ms.Tensor([[[0.0], [3.0]]]), ms.Tensor([[[1.0]]])).tolist()
         [3.5]
     """
-    from_b, in_a = _chamfer_distance(a, b, a_lengths, ("a", "b"), backend=backend)
-    from_a, in_b = _chamfer_distance(b, a, b_lengths, ("b", "a"), backend=backend)
-    # Once for both directions, so that the gradients of half types add before they are rounded.
-    a, b = _in_dtype(a, from_a.dtype), _in_dtype(b, from_a.dtype)
-    from_a, from_b = (
-        with_gradient(b, a, in_b, from_a, backend=backend),
-        with_gradient(a, b, in_a, from_b, backend=backend),
-    )
-    return _row_means(
-        from_b, b_lengths, _row_means(from_a, a_lengths, None, backend=backend), backend=backend
-    )
+    plan = _plan_chamfer(a, b, a_lengths, b_lengths, squared, one_way, backend)
+    return plan(a, b, a_lengths, b_lengths)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from mindspore import Tensor
 
 from ...dispatch import Checks, OperatorCell
-from .framing import checked_framing, checked_power, spec_of
+from .framing import checked_framing, checked_normalized, checked_power, checked_uncovered, spec_of
 from .functions import istft, spectrogram, stft
 
 
@@ -18,7 +18,7 @@ class _Framed(OperatorCell):
         window: Tensor | None,
         center: bool,
         pad_mode: str,
-        normalized: bool,
+        normalized: bool | str,
         backend: str | None,
     ) -> None:
         super().__init__(backend=backend)
@@ -27,7 +27,7 @@ class _Framed(OperatorCell):
             check, spec_of(window), n_fft, hop_length, win_length, center, pad_mode, normalized
         )
         self.window, self.pad_mode = window, pad_mode
-        self.center, self.normalized = bool(center), bool(normalized)
+        self.center, self.normalized = bool(center), checked_normalized(check, normalized)
 
 
 class STFT(_Framed):
@@ -41,7 +41,7 @@ class STFT(_Framed):
         window: Tensor | None = None,
         center: bool = True,
         pad_mode: str = "reflect",
-        normalized: bool = False,
+        normalized: bool | str = False,
         *,
         return_complex: bool = False,
         backend: str | None = None,
@@ -77,7 +77,7 @@ class Spectrogram(_Framed):
         window: Tensor | None = None,
         center: bool = True,
         pad_mode: str = "reflect",
-        normalized: bool = False,
+        normalized: bool | str = False,
         *,
         power: float = 2.0,
         backend: str | None = None,
@@ -105,6 +105,9 @@ class Spectrogram(_Framed):
 class ISTFT(_Framed):
     """:func:`istft` as a Cell: ``ISTFT(n_fft, ...)(spectrum)``."""
 
+    # An older pickle has no value of its own.
+    uncovered = "raise"
+
     def __init__(
         self,
         n_fft: int,
@@ -112,15 +115,17 @@ class ISTFT(_Framed):
         win_length: int | None = None,
         window: Tensor | None = None,
         center: bool = True,
-        normalized: bool = False,
+        normalized: bool | str = False,
         *,
         length: int | None = None,
+        uncovered: str = "raise",
         backend: str | None = None,
     ) -> None:
         super().__init__(
             n_fft, hop_length, win_length, window, center, "constant", normalized, backend
         )
         self.length = None if length is None else Checks("ISTFT").integer("length", length, 1)
+        self.uncovered = checked_uncovered(Checks("ISTFT"), uncovered)
 
     def construct(self, spectrum: Tensor) -> Tensor:
         return istft(
@@ -132,5 +137,6 @@ class ISTFT(_Framed):
             self.center,
             self.normalized,
             length=self.length,
+            uncovered=self.uncovered,
             backend=self.backend,
         )

@@ -9,13 +9,13 @@ import mindspore as ms
 import numpy as np
 
 from ...dispatch.checks import MAX_RANK, Checks, is_integer
-from ...spec import FLOATS, UNKNOWN, RangeError, Shape, Spec, agree
+from ...spec import COMPLEX, FLOATS, UNKNOWN, RangeError, Shape, Spec, agree
 
 PAD_MODES = ("constant", "reflect", "replicate", "circular")
-COMPLEX = (ms.complex64, ms.complex128)
 # A sum of squared windows below this leaves its sample uncovered, as in torch.istft.
-FAINTEST = 1e-11
+MIN_ENVELOPE = 1e-11
 COVERING = "overlap so as to cover every sample"
+ALLOW_GAPS = 'With uncovered="zero", such a sample is 0.'
 _LARGEST_SIZE, _LARGEST_HOP = 2**28, 2**31 - 1
 
 
@@ -32,6 +32,8 @@ class Framing(NamedTuple):
     inverse: int = 0
     # Each frame is all ones, and a spectrum gives only the number of frames.
     flat: int = 0
+    # A sample that no window covers is 0, and no error.
+    allows_gaps: int = 0
 
     @property
     def bins(self) -> int:
@@ -86,7 +88,21 @@ def checked_framing(
     check.require(pad_mode in PAD_MODES, "pad_mode", f"be one of {PAD_MODES}", repr(pad_mode))
     pad = size // 2 * check.flag("center", center)
     padding = PAD_MODES.index(pad_mode) if pad else 0
-    return Framing(size, hop, width, pad, padding, int(check.flag("normalized", normalized)))
+    by_size = checked_normalized(check, normalized) is True
+    return Framing(size, hop, width, pad, padding, int(by_size))
+
+
+def checked_normalized(check: Checks, normalized: Any) -> bool | str:
+    if not isinstance(normalized, str):
+        return check.flag("normalized", normalized)
+    check.require(normalized == "window", "normalized", "be a bool or 'window'", repr(normalized))
+    return normalized
+
+
+def checked_uncovered(check: Checks, uncovered: Any) -> str:
+    is_known = isinstance(uncovered, str) and uncovered in ("raise", "zero")
+    check.require(is_known, "uncovered", "be 'raise' or 'zero'", repr(uncovered))
+    return uncovered
 
 
 def checked_power(check: Checks, power: Any) -> float:
@@ -130,12 +146,12 @@ def check_coverage(
     envelope = np.zeros((few - 1) * hop + framing.n_fft)
     for start in starts:
         envelope[start : start + framing.win_length] += window.astype(np.float64) ** 2
-    gaps = np.flatnonzero(envelope < FAINTEST)
+    gaps = np.flatnonzero(envelope < MIN_ENVELOPE)
     samples = gaps + (gaps >= few * hop) * (frames - few) * hop - framing.pad
     samples = samples[(samples >= 0) & (samples < length)]
     if samples.size:
         got = f"one that leaves sample {samples[0]} uncovered"
-        raise RangeError(check.message("window", COVERING, got))
+        raise RangeError(f"{check.message('window', COVERING, got)} {ALLOW_GAPS}")
 
 
 def spec_of(value: Any) -> Any:

@@ -6,22 +6,26 @@ from typing import Any
 
 import mindspore as ms
 import numpy as np
-from mindspore import Tensor
+from mindspore import Tensor, ops
 
 from ...dispatch import Checks, Op, operator
-from ...dispatch.choice import ARGUMENT, Request
+from ...dispatch.choice import Request
 from ...dispatch.planning import Planner
-from ...spec import UNKNOWN, Function, Spec, sum_dtype
+from ...spec import COMPLEX, UNKNOWN, Function, Spec, sum_dtype
 from .. import devices, prims
+from ..broadcast import broadcast_like, multiply, sum_like
 from .dft import from_complex, to_complex
 from .framing import (
-    COMPLEX,
+    ALLOW_GAPS,
     check_signal,
     checked_frames,
     checked_framing,
     checked_power,
+    checked_uncovered,
 )
 from .operators import _istft, _spectrogram, _stft
+
+_power = ops.Pow()
 
 
 @operator
@@ -59,8 +63,18 @@ def _window_in(dtype: Any, window: Spec | None, length: int) -> Function:
     return rectangular
 
 
-def _named_backend(request: Request) -> Any:
-    return request.name if request.origin == ARGUMENT else None
+def _window_scaler(dtype: Any, normalized: Any, power: float) -> Function:
+    """Returns ``(x, window) -> x``, times the window's energy to ``power`` if that is asked for."""
+    exponent = Tensor([power], dtype)
+
+    def as_it_is(x: Tensor, window: Tensor) -> Tensor:
+        return x
+
+    def scaled(x: Tensor, window: Tensor) -> Tensor:
+        energy = sum_like(multiply(window, window), exponent)
+        return multiply(x, broadcast_like(_power(energy, exponent), x))
+
+    return scaled if isinstance(normalized, str) else as_it_is
 
 
 def _checked_call(
@@ -72,9 +86,11 @@ def _checked_call(
     devices.require_served(op, "x", x, request.target)
     widen = prims.converter(x.dtype, sum_dtype(x.dtype))
     weights = _window_in(sum_dtype(x.dtype), window, framing.win_length)
+    normalise = _window_scaler(sum_dtype(x.dtype), options[-1], -0.5)
 
     def operands(x: Tensor, window: Tensor | None) -> tuple[Tensor, Tensor]:
-        return widen(x), weights(window)
+        window = weights(window)
+        return widen(x), normalise(window, window)
 
     return tuple(framing), operands
 
@@ -84,7 +100,7 @@ def _plan_stft(
     x: Any, options: tuple, window: Any, return_complex: Any, request: Request
 ) -> Function:
     framing, operands = _checked_call("stft", x, options, window, request)
-    backend, narrow = _named_backend(request), prims.converter(sum_dtype(x.dtype), x.dtype)
+    backend, narrow = request.named, prims.converter(sum_dtype(x.dtype), x.dtype)
 
     def as_complex(pairs: Tensor) -> Tensor:
         return _as_complex(pairs, backend="primitives")
@@ -103,7 +119,7 @@ def _plan_spectrogram(
     x: Any, options: tuple, window: Any, power: Any, request: Request
 ) -> Function:
     framing, operands = _checked_call("spectrogram", x, options, window, request)
-    power, backend = checked_power(Checks("spectrogram"), power), _named_backend(request)
+    power, backend = checked_power(Checks("spectrogram"), power), request.named
     narrow = prims.converter(sum_dtype(x.dtype), x.dtype)
 
     def run(x: Tensor, window: Tensor | None) -> Tensor:
@@ -115,26 +131,31 @@ def _plan_spectrogram(
 
 @Planner
 def _plan_istft(
-    spectrum: Any, options: tuple, window: Any, length: Any, request: Request
+    spectrum: Any, options: tuple, window: Any, length: Any, uncovered: Any, request: Request
 ) -> Function:
     check = Checks("istft")
-    framing = checked_framing(check, window, *options)._replace(inverse=1)
+    allows_gaps = int(checked_uncovered(check, uncovered) == "zero")
+    framing = checked_framing(check, window, *options)._replace(inverse=1, allows_gaps=allows_gaps)
     frames, dtype = checked_frames(check, spectrum, framing), _real_dtype(spectrum)
     devices.require_served("istft", "spectrum", Spec(spectrum.shape, dtype), request.target)
     length = 0 if length is None else check.integer("length", length, 1)
     gaps = framing.hop > framing.win_length and frames not in (1, UNKNOWN) and not length
     rule = f"be at most 'win_length', {framing.win_length}, or the windows leave samples uncovered"
-    check.require(not gaps, "hop_length", rule, framing.hop)
-    wide, fields, backend = sum_dtype(dtype), tuple(framing), _named_backend(request)
+    if gaps and not allows_gaps:
+        raise ValueError(f"{check.message('hop_length', rule, framing.hop)} {ALLOW_GAPS}")
+    wide, fields, backend = sum_dtype(dtype), tuple(framing), request.named
     narrow, weights = prims.converter(wide, dtype), _window_in(wide, window, framing.win_length)
 
     def as_pairs(z: Tensor) -> Tensor:
         return _as_pairs(z, backend="primitives")
 
     widen = as_pairs if spectrum.dtype in COMPLEX else prims.converter(dtype, wide)
+    rescale = _window_scaler(wide, options[-1], 0.5)
 
     def run(spectrum: Tensor, window: Tensor | None) -> Tensor:
-        return narrow(_istft(widen(spectrum), weights(window), fields, length, backend=backend))
+        window = weights(window)
+        signal = _istft(widen(spectrum), window, fields, length, backend=backend)
+        return narrow(rescale(signal, window))
 
     return run
 
@@ -147,7 +168,7 @@ def stft(
     window: Tensor | None = None,
     center: bool = True,
     pad_mode: str = "reflect",
-    normalized: bool = False,
+    normalized: bool | str = False,
     *,
     return_complex: bool = False,
     backend: str | None = None,
@@ -163,8 +184,11 @@ def stft(
         center: Whether to pad ``n_fft // 2`` samples on each side, which centres frame t on sample
             ``t * hop_length``.
         pad_mode: "reflect", "constant", "replicate" or "circular".
-        normalized: Whether to divide by ``sqrt(n_fft)``.
-        return_complex: Gives complex numbers in place of the last axis.
+        normalized: True divides by ``sqrt(n_fft)``, as torch does. "window" divides by the root of
+            the sum of the squared window, as torchaudio does.
+        return_complex: Gives complex numbers in place of the last axis. MindSpore's ``abs`` of
+            those stays complex, and their products have no gradient: keep the pairs, and use
+            :func:`complex_abs`, :func:`complex_multiply` and their kin.
         backend: The back end, or None for the default.
 
     Returns:
@@ -191,15 +215,28 @@ def spectrogram(
     window: Tensor | None = None,
     center: bool = True,
     pad_mode: str = "reflect",
-    normalized: bool = False,
+    normalized: bool | str = False,
     *,
     power: float = 2.0,
     backend: str | None = None,
 ) -> Tensor:
-    """The magnitude of :func:`stft` to a positive ``power``, with its arguments and errors.
+    """The magnitude of :func:`stft` to a power.
+
+    Args:
+        x: Real signals, (..., length).
+        n_fft: The size of a frame's transform, from 2.
+        hop_length: The distance between frames; by default ``n_fft // 4``.
+        win_length: The length of the window; by default ``n_fft``.
+        window: (win_length,), or None for ones. It gets its gradient.
+        center: Whether to pad ``n_fft // 2`` samples on each side.
+        pad_mode: "reflect", "constant", "replicate" or "circular".
+        normalized: False, True or "window", as for ``stft``.
+        power: A positive number: 2 for power, 1 for magnitude.
+        backend: The back end, or None for the default.
 
     Returns:
-        (..., n_fft // 2 + 1, frames). Where the magnitude is 0, its gradient is 0.
+        (..., n_fft // 2 + 1, frames). Where the magnitude is 0, its gradient is 0. Errors are
+        those of ``stft``.
 
     Examples:
         >>> ms_ops.spectrogram(ms.Tensor([1.0, 2, 3, 4]), 4, center=False).tolist()
@@ -216,27 +253,37 @@ def istft(
     win_length: int | None = None,
     window: Tensor | None = None,
     center: bool = True,
-    normalized: bool = False,
+    normalized: bool | str = False,
     *,
     length: int | None = None,
+    uncovered: str = "raise",
     backend: str | None = None,
 ) -> Tensor:
     """The inverse of :func:`stft` with the same arguments, with the values of ``torch.istft``.
 
     Args:
         spectrum: Real, (..., n_fft // 2 + 1, frames, 2), or complex without the last axis.
+        n_fft: The size of a frame's transform, from 2.
+        hop_length: The distance between frames; by default ``n_fft // 4``.
+        win_length: The length of the window; by default ``n_fft``.
+        window: (win_length,), or None for ones. It gets its gradient.
+        center: Whether the signal was padded by ``n_fft // 2`` samples on each side.
+        normalized: False, True or "window": what ``stft`` was given.
         length: The length of the result. Samples past the last frame are 0.
+        uncovered: What becomes of a sample that no window covers. "raise" makes it an error, and
+            "zero" makes it 0, with no gradient.
+        backend: The back end, or None for the default.
 
     Returns:
         Real signals, (..., length). By default they end where the padding would begin.
 
     Raises:
         TypeError, ValueError: As for ``stft``, or the spectrum does not fit ``n_fft``.
-        RuntimeError: The windows leave a sample uncovered.
+        RuntimeError: The windows leave a sample uncovered, and ``uncovered`` is "raise".
 
     Examples:
         >>> ms_ops.istft(ms_ops.stft(ms.Tensor([1.0, 2, 3, 4]), 4), 4).tolist()
         [1.0, 2.0, 3.0, 4.0]
     """
     options = (n_fft, hop_length, win_length, center, "constant", normalized)
-    return _plan_istft(spectrum, options, window, length, backend)(spectrum, window)
+    return _plan_istft(spectrum, options, window, length, uncovered, backend)(spectrum, window)

@@ -28,8 +28,8 @@ from .framing import Framing, check_coverage
 
 def _packed(framing: tuple) -> Extents:
     """As csrc/framing.h reads it."""
-    *sizes, padding, normalized, inverse, flat = framing
-    return Extents((*sizes, padding + 4 * normalized + 8 * inverse + 16 * flat))
+    *sizes, padding, normalized, inverse, flat, gaps = framing
+    return Extents((*sizes, padding + 4 * normalized + 8 * inverse + 16 * flat + 32 * gaps))
 
 
 def _transform_pullback(framing: tuple, backend: str) -> Function:
@@ -171,5 +171,5 @@ def _istft(spectrum: Spec, window: Spec, framing: tuple, length: int, *, backend
         primitives=PerTarget(primitives.istft, cut, spectrum, length),
         backward=backward,
         native=NativeKernel("Istft", ("spectrum", "window", Integers([length]), _packed(framing))),
-        check_values=check_values,
+        check_values=None if cut.allows_gaps else check_values,
     )

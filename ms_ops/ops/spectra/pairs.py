@@ -16,7 +16,7 @@ from ...dispatch import NativeKernel, Op, operator
 from ...spec import Function, Spec
 from .. import prims
 
-_power, _sqrt = ops.Pow(), ops.Sqrt()
+_power, _sqrt, _logical_or = ops.Pow(), ops.Sqrt(), ops.LogicalOr()
 
 
 def number(value: float) -> Tensor:
@@ -28,26 +28,53 @@ def _dot(a: Tensor, b: Tensor) -> Tensor:
     return prims.reduce_sum(a * b, len(prims.shape_of(a)) - 1)
 
 
+def _measurer(dtype: Any) -> Function:
+    """Returns ``pairs -> (squares, whether a square is extreme, magnitudes)``.
+
+    An extreme square may have overflowed or lost digits. Its magnitude is found at another scale.
+    """
+    bound, boost = (2.0**900, 2.0**600) if dtype == ms.float64 else (2.0**100, 2.0**90)
+    least, most, up, down, one = (Tensor(x, dtype) for x in (1 / bound, bound, boost, 1 / boost, 1))
+
+    def measure(pairs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        squares = _dot(pairs, pairs)
+        small, large = squares < least, squares > most
+        scales = prims.select(small, up, prims.select(large, down, one))
+        scaled = pairs * _for_both(scales)
+        return squares, _logical_or(small, large), _sqrt(_dot(scaled, scaled)) / scales
+
+    return measure
+
+
+def _for_both(values: Tensor) -> Tensor:
+    return prims.stack_last((values, values))
+
+
+def _least_normal(dtype: Any) -> Tensor:
+    return Tensor(np.finfo(np.float64 if dtype == ms.float64 else np.float32).tiny, dtype)
+
+
 def magnitude_form(dtype: Any, power: float) -> Function:
     """Returns ``pairs -> magnitudes ** power``. A negative power of 0, or of a subnormal, is 0."""
-    least = np.finfo(np.float64 if dtype == ms.float64 else np.float32).tiny
-    zero, one, least, exponent = (Tensor(value, dtype) for value in (0, 1, least, power / 2))
+    measure, least = _measurer(dtype), _least_normal(dtype)
+    zero, whole, half = (Tensor(value, dtype) for value in (0, power, power / 2))
 
     def squared(pairs: Tensor) -> Tensor:
         return _dot(pairs, pairs)
 
     def plain(pairs: Tensor) -> Tensor:
-        return _sqrt(_dot(pairs, pairs))
+        return measure(pairs)[2]
 
     def raised(pairs: Tensor) -> Tensor:
-        return _power(_dot(pairs, pairs), exponent)
+        squares, extreme, lengths = measure(pairs)
+        bases, exponents = (
+            prims.select(extreme, lengths, squares),
+            prims.select(extreme, whole, half),
+        )
+        found = _power(bases, exponents)
+        return prims.select(lengths < least, zero, found) if power < 0 else found
 
-    def inverted(pairs: Tensor) -> Tensor:
-        squares = _dot(pairs, pairs)
-        silent = squares < least
-        return prims.select(silent, zero, _power(prims.select(silent, one, squares), exponent))
-
-    return inverted if power < 0 else {2.0: squared, 1.0: plain}.get(power, raised)
+    return {2.0: squared, 1.0: plain}.get(power, raised)
 
 
 def magnitude_pullback(power: float, factor: float, backend: str) -> Function:
@@ -58,10 +85,8 @@ def magnitude_pullback(power: float, factor: float, backend: str) -> Function:
         return _scale_pairs(pairs, dout, slope, backend=backend)
 
     def of_others(pairs: Tensor, dout: Tensor) -> Tensor:
-        steepness = _magnitude(pairs, lower, slope, backend=backend)
-        return _scale_pairs(
-            _scale_pairs(pairs, steepness, 1.0, backend=backend), dout, 1.0, backend=backend
-        )
+        slopes = _radial(pairs, lower, slope, backend=backend)
+        return _scale_pairs(slopes, dout, 1.0, backend=backend)
 
     return of_others if lower else of_squares
 
@@ -82,12 +107,39 @@ def _magnitude(pairs: Spec, power: float, factor: float, *, backend: str) -> Op:
 
 
 @operator
+def _radial(pairs: Spec, power: float, factor: float, *, backend: str) -> Op:
+    """``factor * pairs * magnitudes ** power``, with no step larger than the result. 0 at 0."""
+    measure, least = _measurer(pairs.dtype), _least_normal(pairs.dtype)
+    constants = 0, 1, factor, power + 1, power / 2
+    zero, one, scale, whole, half = (Tensor(value, pairs.dtype) for value in constants)
+
+    def forward(pairs: Tensor) -> Tensor:
+        squares, extreme, lengths = measure(pairs)
+        silent, lengths = lengths < least, prims.maximum(lengths, least)
+        bases, exponents = (
+            prims.select(extreme, lengths, squares),
+            prims.select(extreme, whole, half),
+        )
+        scales = prims.select(silent, zero, _power(bases, exponents) * scale)
+        return pairs / _for_both(prims.select(extreme, lengths, one)) * _for_both(scales)
+
+    def backward(pairs: Tensor, out: Tensor, dout: Tensor) -> tuple[Tensor]:
+        directions = _radial(pairs, -1.0, 1.0, backend=backend)
+        along = _dot_pairs(directions, dout, 1.0, backend=backend)
+        bent = dout + _scale_pairs(directions, along, power, backend=backend)
+        scales = _magnitude(pairs, power, factor, backend=backend)
+        return (_scale_pairs(bent, scales, 1.0, backend=backend),)
+
+    kernel = NativeKernel("Radial", ("pairs", number(power), number(factor)))
+    return Op(pairs, forward, backward, kernel)
+
+
+@operator
 def _scale_pairs(pairs: Spec, scales: Spec, factor: float, *, backend: str) -> Op:
     scale = Tensor(factor, pairs.dtype)
 
     def forward(pairs: Tensor, scales: Tensor) -> Tensor:
-        scales = scales * scale
-        return pairs * prims.stack_last((scales, scales))
+        return pairs * _for_both(scales * scale)
 
     def backward(pairs: Tensor, scales: Tensor, out: Tensor, dout: Tensor) -> Any:
         return (

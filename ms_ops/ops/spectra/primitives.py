@@ -15,7 +15,7 @@ from ...spec import Function, Spec, Target, is_dynamic, is_empty
 from .. import prims
 from ..windows import unfold, unfold_grad
 from . import dft
-from .framing import FAINTEST, Framing
+from .framing import MIN_ENVELOPE, Framing
 
 _cut, _join = prims.cutter(2, 1), unrolled(ops.Concat(1))
 
@@ -233,55 +233,50 @@ def stft_window_grad(framing: Framing, x: Spec, target: Target) -> Function:
     return _unless_empty(run, shape_of_window, x)
 
 
-def _envelope(framing: Framing, dtype: Any, target: Target) -> Function:
-    """Returns ``(window, spectrum, length) -> (1, length)``, with inf past the last frame."""
+def _envelope_divider(framing: Framing, dtype: Any, target: Target) -> Function:
+    """Returns ``(x, window, like) -> x / envelope``, which is 0 past the last frame."""
     size, hop, pad, centred = *framing[:2], framing.pad, _centring(framing, dtype)
-    resized, faintest, nan = (
-        _resizer(Tensor(math.inf, dtype)),
-        Tensor(FAINTEST, dtype),
-        Tensor(math.nan, dtype),
-    )
+    infinity, least, nan, zero = (Tensor(x, dtype) for x in (math.inf, MIN_ENVELOPE, math.nan, 0))
+    resized = _resizer(infinity)
 
-    # No primitive raises words of ours, but this one's error quotes the line that calls it.
-    def stop_at_a_gap(envelope: Tensor) -> Tensor:
-        gaps, one = (
-            prims.reduce_sum(prims.cast(envelope < faintest, dtype), 1),
-            prims.scalar(1, ms.int64),
-        )
-        count = prims.cast(gaps, ms.int64)
-        stop = prims.segment_sum(gaps, count, one)  # The windows of istft leave a sample uncovered.
-        return prims.depend(envelope, stop)
+    # A graph cannot raise a custom message, but this primitive's error quotes the calling line.
+    def stop_at_a_gap(rows: Tensor, envelope: Tensor) -> Tensor:
+        gaps = prims.reshape(prims.reduce_sum(prims.cast(envelope < least, dtype), 0), (1,))
+        add, count, one = prims.segment_sum, prims.cast(gaps, ms.int64), prims.scalar(1, ms.int64)
+        stop = add(gaps, count, one)  # istft leaves a sample uncovered: see uncovered="zero".
+        return rows / prims.depend(envelope, stop)
 
-    def nan_at_a_gap(envelope: Tensor) -> Tensor:
-        return prims.select(envelope < faintest, nan, envelope)
+    def nan_at_a_gap(rows: Tensor, envelope: Tensor) -> Tensor:
+        return rows / prims.select(envelope < least, nan, envelope)
 
-    checked = stop_at_a_gap if target.device == "CPU" and not target.onnx else nan_at_a_gap
+    def zero_at_a_gap(rows: Tensor, envelope: Tensor) -> Tensor:
+        return prims.select(envelope < least, zero, rows / prims.maximum(envelope, least))
 
-    def envelope(window: Tensor, spectrum: Tensor, length: Any) -> Tensor:
-        count, weights = prims.shape_of(spectrum)[-2], centred(window)
+    refuse = stop_at_a_gap if target.device == "CPU" and not target.onnx else nan_at_a_gap
+    divide = zero_at_a_gap if framing.allows_gaps else refuse
+
+    def divided(x: Tensor, window: Tensor, like: Tensor) -> Tensor:
+        count, weights = prims.shape_of(like)[-2], centred(window)
+        length = prims.shape_of(x)[-1]
         squares = prims.zeros((1, count, size), dtype) + weights * weights
         sums = unfold_grad(
             squares, (1, (count - 1) * hop + size), 1, size, hop, backend="primitives"
         )
-        return checked(_cut(resized(sums, pad + length), pad, pad + length))
+        envelope = _cut(resized(sums, pad + length), pad, pad + length)
+        return divide(x, prims.reshape(envelope, (length,)))
 
-    return envelope
+    return divided
 
 
 def divide_by_envelope(framing: Framing, x: Spec, target: Target) -> Function:
     """Returns ``(x, window, like) -> signal``."""
-    envelope = _envelope(framing, x.dtype, target)
-
-    def forward(x: Tensor, window: Tensor, like: Tensor) -> Tensor:
-        length = prims.shape_of(x)[-1]
-        return x / prims.reshape(envelope(window, like, length), (length,))
-
-    return forward
+    return _envelope_divider(framing, x.dtype, target)
 
 
 def istft(framing: Framing, spectrum: Spec, length: int, target: Target) -> Function:
     """Returns ``(spectrum, window) -> signal``."""
-    sums, envelope = (make(framing, spectrum.dtype, target) for make in (_windowed_sums, _envelope))
+    sums = _windowed_sums(framing, spectrum.dtype, target)
+    divided = _envelope_divider(framing, spectrum.dtype, target)
     hop, first = (0, length) if length else (framing.hop, framing.n_fft - 2 * framing.pad)
 
     def shape_of_signal(spectrum: Tensor, unused: None) -> Any:
@@ -290,7 +285,7 @@ def istft(framing: Framing, spectrum: Spec, length: int, target: Target) -> Func
 
     def run(spectrum: Tensor, window: Tensor, unused: None) -> Tensor:
         samples = shape_of_signal(spectrum, None)[-1]
-        return sums(spectrum, window, samples) / envelope(window, spectrum, samples)
+        return divided(sums(spectrum, window, samples), window, spectrum)
 
     safely = _unless_empty(run, shape_of_signal, spectrum)
 
