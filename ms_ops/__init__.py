@@ -3,9 +3,10 @@
 from .compat import numpy_version  # noqa: F401  (must run before MindSpore is imported)
 
 # isort: split
-from . import aclnn, testing
-from .diagnose.check import check
-from .diagnose.report import Finding, Report
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from . import aclnn
 from .dispatch import CppKernel, Op, build_kernel, operator
 from .dispatch.choice import use_backend
 from .gradients import GradOperation, enable_gradient_rules, grad, value_and_grad, vjp
@@ -50,6 +51,28 @@ from .ops.windows import Unfold, UnfoldGrad, unfold, unfold_grad
 from .perplexity import Perplexity, WithPerplexity
 from .spec import BackendError, RangeError, Spec
 from .version import __version__
+
+if TYPE_CHECKING:
+    from . import testing
+    from .diagnose.check import check
+    from .diagnose.report import Finding, Report
+
+# The tools load on first use.
+_TOOLS = {"check": "diagnose.check", "Finding": "diagnose.report", "Report": "diagnose.report"}
+_TOOL_MODULES = ("diagnose", "dryrun", "selftest", "testing")
+
+
+def __getattr__(name: str) -> Any:
+    if name in _TOOL_MODULES:
+        return importlib.import_module(f".{name}", __name__)
+    if name in _TOOLS:
+        return getattr(importlib.import_module(f".{_TOOLS[name]}", __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
 
 __all__ = [
     "ISTFT",

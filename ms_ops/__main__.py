@@ -5,16 +5,18 @@ from __future__ import annotations
 import argparse
 import os
 import platform
+import re
 import sys
+from pathlib import Path
 
 import mindspore as ms
 import numpy as np
 
 from . import __version__, mindir, selftest
 from .backends.library import library, library_path
+from .compat import context
 from .diagnose.failures import headline
 from .dispatch import choice
-from .dryrun import standin
 from .ops.relu.functions import _relu
 from .spec import Spec
 
@@ -35,15 +37,27 @@ def _state(name: str) -> str:
     return f"ready ({details}, {library_path()})"
 
 
+def _cann_version() -> str:
+    home = Path(os.environ.get("ASCEND_HOME_PATH", ""))
+    for file in sorted(home.glob("*/version.info")) + sorted(
+        home.glob("share/info/*/version.info")
+    ):
+        if found := re.search(r"^Version=(.+)", file.read_text("utf-8"), re.MULTILINE):
+            return found[1]
+    return "unknown: ASCEND_HOME_PATH holds no version.info"
+
+
 def _print_report() -> list[str]:
     """Returns the back ends that are ready."""
     request = choice.request_from(choice.request_fields(None, eager=True))
+    on_ascend = request.target.device == "Ascend"
     rows = {
         "ms_ops": __version__,
         "mindspore": ms.__version__,
         "numpy": np.__version__,
         "python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
         "device": request.target.device,
+        **({"chip": context.chip(), "CANN": _cann_version()} if on_ascend else {}),
         **{name: _state(name) for name in choice.NAMES[1:]},
     }
     try:
@@ -63,6 +77,7 @@ def main(arguments: list[str] | None = None) -> None:
     testing.add_argument(
         "--backends", nargs="+", choices=choice.BACKENDS, help="default: all that are ready"
     )
+    testing.add_argument("--only", default="", help="only the rows whose name has this pattern")
     rebinding = commands.add_parser("rebind", help=mindir.__doc__)
     rebinding.add_argument("source", help="the exported file, which is left as it is")
     rebinding.add_argument("target", help="the new file")
@@ -75,7 +90,7 @@ def main(arguments: list[str] | None = None) -> None:
     if options.command is None:
         _print_report()
         return
-    if standin.LOG_VARIABLE in os.environ:
+    if not context.computes_values():
         sys.exit("This process runs on the stand-in for CANN, which computes nothing.")
     try:
         if options.device:
@@ -84,12 +99,11 @@ def main(arguments: list[str] | None = None) -> None:
         sys.exit(f"MindSpore cannot use the device {options.device} here: {headline(error)}")
     ready, failures = _print_report(), 0
     print()
-    for row in selftest.run(options.backends or ready):
+    for row in selftest.run(options.backends or ready, options.only):
         failures += not row.passed
-        verdict = "ok" if row.passed else "FAILED"
-        print(
-            f"{row.operator:<24}{row.backend:<12}{row.mode:<10}{verdict:<8}{row.detail}", flush=True
-        )
+        verdict, time = "ok" if row.passed else "FAILED", f"{1000 * row.seconds:.1f} ms"
+        call = f"{row.operator:<32}{row.backend:<12}{row.mode:<10}"
+        print(f"{call}{verdict:<8}{time:>11}  {row.detail}", flush=True)
     sys.exit(f"{failures} failed" if failures else 0)
 
 

@@ -1,24 +1,63 @@
 """Runs a function of a test module in a child process, on the stand-in for CANN."""
 
+import contextlib
+import mmap
 import os
-import re
+import socket
 import sys
+import threading
+from functools import partial
 from pathlib import Path
 
-from ms_ops.compat.eager import synchronize
-from ms_ops.dryrun import standin
+import numpy as np
 
+from ms_ops.compat import context
+from ms_ops.compat.eager import synchronize
+from ms_ops.dryrun import cann_calls, standin
+
+from . import cann_numpy
 from .helpers import ROOT, run_process
 
-_DTYPES = {"f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "float64"}
+_MEMORY = 128 << 30
 
 
-def on_the_stand_in(function, *arguments, cpu_allowed=False):
+def _judge(chip, on_ai_core, name, operands):
+    arrays = [x for item in operands for x in (item if isinstance(item, list) else [item])]
+    described = [(x.dtype.name, x.shape) for x in arrays if isinstance(x, np.ndarray)]
+    assert cann_calls.refusal(name, described, chip) is None
+    if on_ai_core and not {"float64"} & {dtype for dtype, _ in described}:
+        assert not cann_calls.runs_on_ai_cpu(name, described, chip), (name, described)
+
+
+@contextlib.contextmanager
+def _computer(judge, failures):
+    """Gives the descriptors through which a child has its launches computed."""
+    file = os.memfd_create("device")
+    os.ftruncate(file, _MEMORY)
+    ours, theirs = socket.socketpair()
+    server = threading.Thread(
+        target=cann_numpy.serve, args=(ours, mmap.mmap(file, _MEMORY), judge, failures)
+    )
+    server.start()
+    try:
+        yield file, theirs.fileno()
+    finally:
+        theirs.close()
+        server.join()
+        ours.close()
+        os.close(file)
+
+
+def on_the_stand_in(
+    function, *arguments, cpu_allowed=False, computes=False, chip="Ascend910B", on_ai_core=False
+):
+    """With `computes`, each launch is held to CANN's limits for the chip, and run in NumPy."""
     assert standin.unavailable_reason() is None
     script = f"""
 import os, sys, traceback, mindspore
 sys.path.append({str(ROOT)!r})
 mindspore.set_device("Ascend")
+mindspore.set_context(jit_level="O0")
 status = 0
 try:
     from {function.__module__} import {function.__name__} as function
@@ -29,28 +68,26 @@ except BaseException:
 sys.stdout.flush()
 os._exit(status)
 """
-    environment = standin.environment(Path("launches.txt").resolve())
+    environment, failures = standin.environment(Path("launches.txt").resolve(), chip), []
     if not cpu_allowed:
         # With this set, a graph raises where it would move an operator to the CPU.
         environment["MS_DISABLE_KERNEL_BACKOFF"] = "1"
-    done = run_process([sys.executable, "-c", script], environment, timeout=600)
+    with contextlib.ExitStack() as stack:
+        shared = ()
+        if computes:
+            shared = stack.enter_context(_computer(partial(_judge, chip, on_ai_core), failures))
+            environment[context.STAND_IN_COMPUTER] = ",".join(map(str, shared))
+        done = run_process([sys.executable, "-c", script], environment, 900, shared)
+    assert not failures, f"{failures[0]}{done.stdout[-600:]}"
     assert done.returncode == 0, f"{done.returncode}: {done.stderr[-1500:]}{done.stdout[-6000:]}"
     return done.stdout
 
 
 def logged(call):
-    """In the child: a call's result, its launches, and the float dtypes of each call into CANN."""
+    """In the child: a call's result, and its launches."""
     log = Path(os.environ[standin.LOG_VARIABLE])
     synchronize()
     log.write_text("")
     result = call()
     synchronize()
-    lines = log.read_text().splitlines()
-    dtypes = [
-        (
-            line.split()[0].lstrip("?"),
-            [_DTYPES[name] for name in re.findall(r"\b(b?f\d\d)\[", line)],
-        )
-        for line in lines
-    ]
-    return result, [line for line in lines if not line.startswith("?")], dtypes
+    return result, [line for line in log.read_text().splitlines() if not line.startswith("?")]

@@ -56,7 +56,11 @@ def fixed_arity(cell, count):
         def construct(self, a, b, c, d):
             return self.function(a, b, c, d)
 
-    return (One, Two, Three, Four)[count - 1](cell)
+    class Five(Call):
+        def construct(self, a, b, c, d, e):
+            return self.function(a, b, c, d, e)
+
+    return (One, Two, Three, Four, Five)[count - 1](cell)
 
 
 def tensors(arrays):
@@ -106,9 +110,14 @@ def launches(call):
     return native.library().MsOpsFinished() - before
 
 
-def run_process(command, env, timeout):
+def run_process(command, env, timeout, pass_fds=()):
     """On a time-out it ends the command's own children too."""
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    pipes = {
+        "stdout": subprocess.PIPE,
+        "stderr": subprocess.PIPE,
+        "text": True,
+        "pass_fds": pass_fds,
+    }
     with subprocess.Popen(list(map(str, command)), env=env, start_new_session=True, **pipes) as run:
         try:
             output = run.communicate(timeout=timeout)

@@ -8,8 +8,8 @@ import pytest
 from mindspore import Tensor
 
 from ms_ops import aclnn
+from ms_ops.samples import reference
 
-from . import reference
 from .helpers import Call, Gradients, assert_same
 
 NULL, INVALID, TILING = 161001, 161002, 561002

@@ -1,9 +1,14 @@
-"""On MindSpore's Ascend plugin, over the stand-in: what is launched, and with which dtypes.
+"""On MindSpore's Ascend plugin, over the stand-in: what is launched, and the values in NumPy.
 
 Each function named `child_...` runs in a process of its own.
 """
 
+import contextlib
+import dataclasses
+import itertools
+import re
 import shutil
+import warnings
 from functools import partial
 
 import mindspore as ms
@@ -12,17 +17,24 @@ import pytest
 from mindspore import Tensor
 
 import ms_ops
-from ms_ops import aclnn
+from ms_ops import aclnn, selftest
 from ms_ops.__main__ import main
 from ms_ops.backends import cann
-from ms_ops.compat import private
+from ms_ops.compat import context, private
 from ms_ops.compat.eager import recording_restored
-from ms_ops.dryrun import cann_dtypes
+from ms_ops.lowering import device_of, prims
+from ms_ops.lowering.geometry import Window
+from ms_ops.ops.broadcast import multiply
+from ms_ops.samples import reference
+from ms_ops.samples.cases import Draw, dynamic_like
+from ms_ops.samples.realistic import REALISTIC
+from ms_ops.spec import Target
 
-from . import reference
 from .ascend import logged, on_the_stand_in
 from .cases import CASES, ONE_EACH
+from .derivatives import assert_gradients
 from .helpers import Call, Gradients, as_tuple, assert_same, finish, fixed_arity, tensors
+from .test_devices import assert_device_rules
 
 pytestmark = pytest.mark.slow
 MODES = {"pynative": ms.PYNATIVE_MODE, "graph": ms.GRAPH_MODE}
@@ -37,26 +49,45 @@ FLOAT64_SERVED = (
 )
 
 
-LOOPING = ("farthest_point_sample", "knn_point", "three_nn", "chamfer_distance")
-
-
 def ones(*shape, dtype=ms.float32):
     return Tensor(np.ones(shape), dtype)
 
 
-def in_dtype(case, dtype):
-    inputs = [Tensor(x, dtype) if x.dtype.kind == "f" else Tensor(x) for x in case.inputs()]
-    # istft reads its window on the host, and the stand-in computes no cast.
-    return [inputs[0], Tensor(case.inputs()[1])] if case.op == "istft" else inputs
+def in_dtype(arrays, dtype):
+    return [Tensor(x, dtype) if x.dtype.kind == "f" else Tensor(x) for x in arrays]
+
+
+class Weighted(Call):
+    def construct(self, *inputs):
+        return multiply(self.function(*inputs[:-1]), ms.ops.stop_gradient(inputs[-1]))
 
 
 def with_gradients(cell, case):
-    gradients = Gradients(cell)
+    """Takes the cotangent last, as a factor: a `sens` cannot have a dynamic shape."""
+    gradients = Gradients(Weighted(cell))
 
     def both(*inputs):
-        return as_tuple(cell(*inputs)) + gradients(*inputs)
+        return as_tuple(cell(*inputs[:-1])) + gradients(*inputs)
 
-    return both if case.differentiable else cell
+    def alone(*inputs):
+        return as_tuple(cell(*inputs[:-1]))
+
+    return both if case.differentiable else alone
+
+
+def operands(case, grown=0):
+    arrays = case.inputs(grown=grown)
+    return [*arrays, Draw(np.float32, 1).floats(*as_tuple(case.reference(*arrays))[0].shape)]
+
+
+def assert_right(case, results, dtype=ms.float32, grown=0):
+    *arrays, cotangent = operands(case, grown)
+    expected = as_tuple(case.reference(*arrays))
+    rtol = {ms.float16: 2e-3, ms.bfloat16: 2e-2}.get(dtype, 2 * case.rtol)
+    found = [x.astype(wanted.dtype) for x, wanted in zip(finish(results), expected)]
+    assert_same(tensors(found), expected, rtol)
+    weighted = dataclasses.replace(case, reference=lambda *x: case.reference(*x) * cotangent)
+    assert_gradients(weighted, arrays, finish(results)[len(expected) :], max(rtol, 1e-4), power=1)
 
 
 class Each(ms.nn.Cell):
@@ -72,60 +103,152 @@ class Each(ms.nn.Cell):
         ]
 
 
-def child_sweep(mode):
+def child_sweep(mode, everything):
     ms.set_context(mode=MODES[mode])
     for case in CASES:
         print(case.name, flush=True)
-        function, count = with_gradients(case.cell(backend=None), case), len(case.inputs())
-        dtypes = [ms.float32, ms.float16, ms.bfloat16]
-        if case.op in FLOAT64_SERVED:
-            dtypes.append(ms.float64)
-        elif case in ONE_EACH:
-            with (
-                pytest.raises(
-                    TypeError, match=r"not be float64 on Ascend.*astype\(mindspore.float32"
-                ),
-                recording_restored(),
-            ):
-                Call(function)(*in_dtype(case, ms.float64))
-        inputs = [x for dtype in dtypes for x in in_dtype(case, dtype)]
-        if mode == "graph" and case.op in LOOPING:
-            # The stand-in computes nothing, so a graph's loop would never see its end.
-            Each(function, count).compile(*inputs)
-            continue
-        results, launches, calls = logged(partial(Each(function, count), *inputs))
-        assert launches
-        assert [call for call in calls if cann_dtypes.refused(*call)] == []
-        assert not [line for line in launches if "SearchSorted" in line]
-        for result in results:
-            assert as_tuple(result)[0].shape == as_tuple(case.reference(*case.inputs()))[0].shape
-    logits, labels = ones(2, 3, 5), Tensor(np.ones((2, 3), np.int32))
-    assert Gradients(Call(ms_ops.token_nll))(logits, labels)[0].shape == logits.shape
+        function, arrays = with_gradients(case.cell(backend=None), case), operands(case)
+        dtypes = [ms.float32]
+        if everything or mode == "pynative":
+            dtypes += [ms.float16, ms.bfloat16] + [ms.float64] * (case.op in FLOAT64_SERVED)
+        if case in ONE_EACH and case.op not in FLOAT64_SERVED:
+            refusal = r"not be float64 on Ascend.*astype\(mindspore.float32"
+            with pytest.raises(TypeError, match=refusal), recording_restored():
+                Call(function)(*in_dtype(arrays, ms.float64))
+        inputs = [x for dtype in dtypes for x in in_dtype(arrays, dtype)]
+        for at in range(len(arrays) - 1, len(inputs), len(arrays)):
+            # The Chamfer distance of half types is float32.
+            inputs[at] = Tensor(arrays[-1]) if "chamfer" in case.op and at else inputs[at]
+        for dtype, results in zip(dtypes, Each(function, len(arrays))(*inputs)):
+            assert_right(case, results, dtype)
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_every_case_forward_and_backward(mode):
-    assert set(on_the_stand_in(child_sweep, mode).split()) >= {case.name for case in CASES}
+def test_every_case_forward_and_backward(mode, request):
+    everything = request.config.getoption("all")
+    printed = on_the_stand_in(child_sweep, mode, everything, computes=True, on_ai_core=True)
+    assert set(printed.split()) >= {case.name for case in CASES}
 
 
-def child_dynamic_shapes():
+def child_dynamic_shapes(everything):
     ms.set_context(mode=ms.GRAPH_MODE)
-    for case in ONE_EACH:
+    for case in CASES if everything else ONE_EACH:
         print(case.name, flush=True)
-        cell = fixed_arity(with_gradients(case.cell(backend=None), case), len(case.inputs()))
-        cell.set_inputs(*case.dynamic_inputs())
-        cell.compile(*tensors(case.inputs()))
+        small, large = tensors(operands(case)), tensors(operands(case, grown=1))
+        cell = fixed_arity(with_gradients(case.cell(backend=None), case), len(small))
+        cell.set_inputs(*map(dynamic_like, small, large))
+        assert_right(case, cell(*small))
+        assert_right(case, cell(*large), grown=1)
 
 
-def test_dynamic_graphs_compile():
-    on_the_stand_in(child_dynamic_shapes, cpu_allowed=True)
+def test_dynamic_shapes(request):
+    everything = request.config.getoption("all")
+    on_the_stand_in(child_dynamic_shapes, everything, cpu_allowed=True, computes=True)
+
+
+def child_early_chip(chip):
+    assert context.chip() == chip
+    for mode, case in itertools.product(MODES.values(), ONE_EACH):
+        if case.op.startswith(("unfold", "relu", "gather", "group", "three_interpolate")):
+            ms.set_context(mode=mode)
+            function = with_gradients(case.cell(backend=None), case)
+            assert_right(case, Call(function)(*tensors(operands(case))))
+    ms.set_context(mode=ms.PYNATIVE_MODE)
+    for case in ONE_EACH:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            function = with_gradients(case.cell(backend=None), case)
+            assert_right(case, function(*tensors(operands(case))))
+        is_warned = any("multiplies matrices in float16" in str(w.message) for w in caught)
+        assert is_warned == (case.op in ("stft", "istft", "spectrogram")), case.name
+    with pytest.raises(TypeError, match=rf"not be bfloat16 on {chip}.*astype"):
+        ms_ops.relu(ones(2, dtype=ms.bfloat16))
+
+
+@pytest.mark.parametrize(
+    "chip", ["Ascend910", pytest.param("Ascend310P", marks=pytest.mark.exhaustive)]
+)
+def test_the_earlier_chips(chip):
+    on_the_stand_in(child_early_chip, chip, computes=True, chip=chip)
+
+
+def child_random_windows():
+    rng = np.random.default_rng(0)
+    for _ in range(150):
+        rank = int(rng.integers(1, 4))
+        shape, dim = rng.integers(1, 4, rank).tolist(), int(rng.integers(rank))
+        size, step = rng.integers(1, [20, 9]).tolist()
+        shape[dim] = size + int(rng.integers(40))
+        window = Window(tuple(shape), dim, size, step)
+        grad_out = rng.integers(-9, 9, window.windows_shape).astype(np.float32)
+        expected = reference.unfold_grad(grad_out, *window)
+        with blanks_noted() as blanks:
+            summed, launches = logged(partial(ms_ops.unfold_grad, Tensor(grad_out), *window))
+        assert_same(summed, expected)
+        assert len([line for line in launches if line.startswith("aclnn")]) <= 6
+        assert blanks[0] <= max(3 * grad_out.size, expected.size), window
+        # A graph for each would be slow, so its route runs eagerly.
+        staggered = device_of(Target("Ascend", False, False, False)).overlap_adder
+        assert_same(staggered(window, ms.float32, False)(Tensor(grad_out), window.shape), expected)
+
+
+@contextlib.contextmanager
+def blanks_noted():
+    sizes, original = [], prims.zeros
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(prims, "zeros", lambda *a: sizes.append(np.prod(a[0])) or original(*a))
+        yield sizes
+
+
+def child_awkward_values():
+    child_random_windows()
+    x = np.arange(60, dtype=np.float32).reshape(3, 5, 4)
+    assert_same(ms_ops.unfold(Tensor(x)[1:], 1, 3, 2), reference.unfold(x[1:], 1, 3, 2))
+    assert_same(
+        ms_ops.unfold_grad(Tensor(x)[1], [8], 0, 4, 1), reference.unfold_grad(x[1], [8], 0, 4, 1)
+    )
+    assert ms_ops.unfold_grad(ones(1), [], 0, 1, 1).item() == 1
+    few = x[:, :2]
+    assert_same(ms_ops.knn_point(3, *tensors([few, x])), reference.knn_point(3, few, x))
+    found = ms_ops.query_ball_point(9.0, 3, *tensors([few, x]))
+    assert_same(found, reference.query_ball_point(9.0, 3, few, x))
+    assert_device_rules()
+
+
+def test_awkward_windows_and_values():
+    on_the_stand_in(child_awkward_values, computes=True)
+
+
+def child_selftest(only):
+    with pytest.raises(SystemExit) as stop:
+        main(["selftest", "--backends", "primitives", "--only", only])
+    assert stop.value.code == 0
+
+
+def test_selftest_at_realistic_sizes():
+    only = "|".join(f"^{case.name}$" for case in REALISTIC) + "|bad-index"
+    printed = on_the_stand_in(child_selftest, only, computes=True, on_ai_core=True)
+    assert printed.count(" ok ") == 2 * len(REALISTIC) + 2
+    assert re.search(r"chip +Ascend910B\nCANN +stand-in", printed)
+
+
+def child_selftest_of_layers():
+    rows = list(selftest.run([], "mint"))
+    assert len(rows) == 12
+    assert [row for row in rows if not row.detail.startswith("error ")] == []
+
+
+@pytest.mark.exhaustive
+def test_selftests_mint_layers_are_launched():
+    on_the_stand_in(child_selftest_of_layers)
+
+
+def count(function, *arguments):
+    function(*arguments)
+    return logged(lambda: function(*arguments))[1]
 
 
 def child_launch_counts():
-    def count(function, *arguments):
-        function(*arguments)
-        return logged(lambda: function(*arguments))[1]
-
     for dtype in (ms.float32, ms.float16, ms.bfloat16, ms.float64, ms.int32, ms.int8, ms.uint8):
         x = ones(2, 7, 4, dtype=dtype)
         for launches in (
@@ -141,7 +264,7 @@ def child_launch_counts():
         for shape, window in (((2, 7), (1, 3, 1)), ((2, 41), (1, 19, 8)), ((9, 2), (0, 2, 3))):
             windows = ones(*reference.unfold(np.ones(shape), *window).shape, dtype=dtype)
             launches = count(ms_ops.unfold_grad, windows, shape, *window)
-            assert len(launches) <= 3 + casts, launches
+            assert len(launches) <= 5 + casts, launches
         for index in (ms.int32, ms.int64):
             points = ones(2, 5, 3, dtype=dtype)
             for launches in (
@@ -149,9 +272,20 @@ def child_launch_counts():
                 count(ms_ops.group_point, points, ones(2, 4, 3, dtype=index)),
             ):
                 assert len(launches) <= 6, launches
-    # The stand-in computes float32 copies, so this checks the strides and the offset of the view.
-    x = np.arange(60, dtype=np.float32).reshape(3, 5, 4)
-    assert_same(ms_ops.unfold(Tensor(x)[1:], 1, 3, 2), reference.unfold(x[1:], 1, 3, 2))
+
+    window, labels, clouds = ones(400), ones(4, 9, dtype=ms.int32), ones(32, 1024, 3)
+    spectral = ms.value_and_grad(lambda x: ms_ops.stft(x, 512, 160, 400, window))
+    tokens = ms.value_and_grad(lambda x: ms_ops.token_nll(x, labels)[0])
+    counts = {
+        "stft": len(count(spectral, ones(2, 16000))),
+        "token_nll": len(count(tokens, ones(4, 9, 50))),
+        "knn_point": len(count(ms_ops.knn_point, 20, clouds, clouds)),
+        "query_ball_point": len(count(ms_ops.query_ball_point, 0.2, 32, clouds, clouds[:, :128])),
+        "farthest_point_sample": len(count(ms_ops.farthest_point_sample, 512, clouds)) / 512,
+    }
+    print(counts)
+    most = dict(zip(counts, (24, 30, 200, 41, 8)))
+    assert all(counts[name] <= most[name] for name in counts), counts
 
     @ms_ops.operator
     def lacking(x):
@@ -166,11 +300,11 @@ def child_launch_counts():
 
 
 def test_launch_counts_and_the_call_after_an_error():
-    on_the_stand_in(child_launch_counts)
+    print(on_the_stand_in(child_launch_counts))
 
 
 def launching_only(name, cell, *arrays):
-    result, launches, _ = logged(lambda: cell(*tensors(arrays)))
+    result, launches = logged(lambda: cell(*tensors(arrays)))
     assert [line.split()[0] for line in launches if "Grad" in line] == [name], launches
     return result, launches
 
@@ -194,7 +328,7 @@ def check_cann_unfold_grad(mode):
     # Each call makes a new executor, and each must get the same arguments.
     for _ in range(3):
         summed, launches = launching_only("aclnnUnfoldGrad", overlap_add, windows)
-        assert launches == ["aclnnUnfoldGrad f32[3,2,3] [8,2] dim=0 size=3 step=2 f32[8,2]"]
+        assert launches == ["aclnnUnfoldGrad"]
         assert_same(summed, expected)
     assert_same(launching_only("aclnnUnfoldGrad", pullback(unfold), signal, windows)[0], expected)
     assert_same(second_order(overlap_add, windows, signal, windows), expected)
@@ -260,11 +394,11 @@ class First(Call):
 
 @pytest.mark.parametrize("mode", MODES)
 def test_cann_back_end(mode):
-    on_the_stand_in(child_cann, mode)
+    on_the_stand_in(child_cann, mode, computes=True)
 
 
 def test_selftest_refuses_the_stand_in(monkeypatch):
-    monkeypatch.setenv(ms_ops.dryrun.standin.LOG_VARIABLE, "launches.txt")
+    monkeypatch.setenv(context.STAND_IN_LOG, "launches.txt")
     with pytest.raises(SystemExit, match="stand-in"):
         main(["selftest", "--device", "Ascend"])
 
@@ -278,7 +412,7 @@ def child_nested_gradient_with_changes_in_place():
         y[:, 1] *= 2.0
         return ms.mint.nn.functional.relu_(y) * row
 
-    _, launched, _ = logged(lambda: ms_ops.grad(ms_ops.grad(block))(ones(2, 3)))
+    _, launched = logged(lambda: ms_ops.grad(ms_ops.grad(block))(ones(2, 3)))
     assert any("InplaceAdd" in line for line in launched)
 
 

@@ -8,8 +8,8 @@ import soundfile
 from mindspore import Tensor
 
 from examples import audio
+from ms_ops.samples import reference
 
-from . import reference
 from .helpers import assert_same, backends_in, figures
 
 pytestmark = pytest.mark.slow

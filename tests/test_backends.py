@@ -1,5 +1,6 @@
 """Choosing a back end, and what happens when one cannot serve."""
 
+import dataclasses
 import os
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -223,17 +224,23 @@ def test_cpu_quota(membership, files, cpus):
     assert library.library().MsOpsCpuQuota(b"membership", b".") == cpus
 
 
+@pytest.mark.exhaustive
+def test_the_whole_selftest_passes():
+    rows = list(selftest.run(["native", "primitives"]))
+    assert [row for row in rows if not row.passed] == []
+    assert {row.operator for row in rows} >= {case.name for case in CASES}
+
+
 @pytest.mark.slow
-def test_selftest_passes_covers_each_operator_and_can_fail(capsys, monkeypatch):
+def test_selftest_passes_and_can_fail(capsys, monkeypatch):
     with pytest.raises(SystemExit, match=r"^0$"):
-        main(["selftest", "--backends", "native", "primitives"])
+        main(["selftest", "--only", "^unfold-long|^three_nn-nan|bad-index|second-order-conv"])
     rows = [line.split() for line in capsys.readouterr().out.partition("\n\n")[2].splitlines()]
-    expected = {(case.op, backend, "ok") for case in CASES for backend in ("native", "primitives")}
-    assert {(row[0], row[1], row[3]) for row in rows} >= expected
-    wrong = selftest.samples()["relu"]._replace(reference=np.abs)
-    monkeypatch.setattr(selftest, "samples", lambda: {"relu": wrong})
+    assert [(row[3], row[5]) for row in rows] == [("ok", "ms")] * 14
+    (relu,) = (case for case in CASES if case.op == "relu")
+    monkeypatch.setattr(selftest, "CASES", [dataclasses.replace(relu, reference=np.abs)])
     with pytest.raises(SystemExit, match="2 failed"):
-        main(["selftest", "--backends", "native"])
+        main(["selftest", "--backends", "native", "--only", "relu-matrix"])
     done = run_python("-m", "ms_ops", "selftest", "--device", "Ascend", check=False)
     assert done.returncode == 1
     assert "cannot use the device Ascend" in done.stderr

@@ -1,5 +1,6 @@
 """The private names and patches in ms_ops/compat/ hold, and touch nothing of the user's."""
 
+import ast
 import linecache
 import re
 from pathlib import Path
@@ -10,6 +11,7 @@ from mindspore import Tensor, ops
 
 import ms_ops
 from ms_ops.compat import context, private, source
+from ms_ops.diagnose.graph import compiled_nodes
 
 from .helpers import Call, run_script
 
@@ -22,13 +24,49 @@ def test_no_private_name_is_missing():
     assert context.device() == ms.get_context("device_target")
 
 
+def private_names(source):
+    """Those that are imported from MindSpore, or looked up on anything but the module's own."""
+    tree = ast.parse(source)
+    imports = [node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
+    own = {"self", "cls"} | {a.asname or a.name for n in imports if n.level for a in n.names}
+    for node in ast.walk(tree):
+        names = []
+        if isinstance(node, ast.Attribute) and getattr(node.value, "id", None) not in own:
+            names = [node.attr]
+        elif isinstance(node, ast.Import) or (node in imports and not node.level):
+            paths = [getattr(node, "module", ""), *(alias.name for alias in node.names)]
+            names = ".".join(paths).split(".")
+        elif isinstance(node, ast.Call) and getattr(node.func, "id", "").endswith("attr"):
+            names = [x.value for x in node.args[1:2] if isinstance(x, ast.Constant)]
+        yield from (name for name in names if re.fullmatch(r"_[^_].*|auto_generate", name))
+
+
 def test_private_names_stay_in_compat():
-    package = Path(ms_ops.__file__).parent
-    private_use = re.compile(
-        r"^\s*from mindspore\S* import .*\b_|^\s*(from|import) mindspore\S*\._", re.M
-    )
-    users = [p for p in package.rglob("*.py") if private_use.search(p.read_text(encoding="utf-8"))]
-    assert users == []
+    uses = "import a._b; from c import _d; e.f._g; ops.auto_generate; getattr(x, '_h'); self._i"
+    assert sorted(private_names(uses)) == ["_b", "_d", "_g", "_h", "auto_generate"]
+    of_python = {
+        "_replace",
+        "_make",
+        "_fields",
+        "_exit",
+        "_getframe",
+        "_current_frames",
+        "_at_fork_reinit",
+    }
+    found = {
+        (path.name, name)
+        for path in Path(ms_ops.__file__).parent.rglob("*.py")
+        for name in private_names(path.read_text(encoding="utf-8"))
+        if path.parent.name != "compat" and name not in of_python
+    }
+    assert found == set()
+
+
+def test_forms_ask_for_no_device_and_no_mode():
+    asks = re.compile(r"\.(eager|onnx|device|name ==)\b|context\.|is_traced|Planner|\.planner")
+    for path in (Path(ms_ops.__file__).parent / "ops").rglob("*.py"):
+        lines = path.read_text(encoding="utf-8").splitlines()
+        assert [line for line in lines if asks.search(line) and "import" not in line] == []
 
 
 @pytest.mark.slow
@@ -50,7 +88,7 @@ def test_a_missing_name_fails_only_its_feature():
 def test_written_functions_compile_quietly_after_linecache_is_cleared(graph_mode, capfd):
     linecache.clearcache()
     function = source.function(["a", "b"], "return scale(a) + b", scale=ops.square)
-    nodes = ms_ops.diagnose.graph.compiled_nodes(Call(function), [Tensor([3.0])] * 2)
+    nodes = compiled_nodes(Call(function), [Tensor([3.0])] * 2)
     assert [node.op for node in nodes][-1] == "Add"
     assert "ERROR" not in capfd.readouterr().err
 

@@ -1,4 +1,4 @@
-"""The forms for Ascend and the GPU give the right values, as far as the CPU can run them."""
+"""The GPU's forms, run on the CPU, and what holds on every device that cannot stop a graph."""
 
 import mindspore as ms
 import numpy as np
@@ -6,95 +6,76 @@ import pytest
 from mindspore import Tensor, ops
 
 import ms_ops
-from ms_ops.compat import context, rules
-from ms_ops.ops import prims
-from ms_ops.ops.gathers import primitives as gathers
-from ms_ops.ops.windows import ascend
+from ms_ops.compat import context
 
 from .cases import CASES, over
 from .derivatives import Quartic, assert_gradients
-from .helpers import Call, Gradients, assert_same, finish, tensors
+from .helpers import Call, Gradients, assert_same, finish, run_script, tensors
 
 
-# The CPU has no kernel for these aclnn primitives, so their documented twins stand in.
-def col2im(columns, image, kernel, dilation, padding, stride):
-    return ops.fold(columns, Tensor(image, ms.int32), kernel, dilation, padding, stride)
-
-
-def index_select(x, axis, numbers):
-    return ops.gather(x, numbers, axis)
-
-
-def index_add(x, axis, numbers, rows, alpha):
-    return x + ops.unsorted_segment_sum(rows, numbers, x.shape[0])
-
-
-def arange(start, stop, step, dtype):
-    return prims._range(start, stop, step)
-
-
-def clamp(values, low, high):
-    return prims.clamp(values, high + 1)
-
-
-def clone(x):
-    return x.contiguous() * 1
-
-
-@pytest.fixture(params=["Ascend", "GPU"])
-def device(request, monkeypatch):
-    monkeypatch.setattr(context, "device", lambda: request.param)
-    monkeypatch.setattr(ascend, "_col2im", col2im)
-    monkeypatch.setattr(ascend, "_clone", clone)
-    monkeypatch.setattr(rules, "_clone", clone)
-    monkeypatch.setattr(prims, "index_select", index_select)
-    monkeypatch.setattr(prims, "ascend_range", arange)
-    monkeypatch.setattr(gathers, "_index_add", index_add)
-    monkeypatch.setattr(gathers, "_clamp", clamp)
-    return request.param
+@pytest.fixture
+def gpu(monkeypatch):
+    monkeypatch.setattr(context, "device", lambda: "GPU")
 
 
 @over(CASES, ["primitives"])
-def test_values_and_gradients(case, backend, device):
-    """Eager calls and graphs differ only in Ascend's unfold."""
+def test_values_and_gradients(case, backend, gpu):
     arrays, cell = case.inputs(), case.cell(backend=backend)
     assert_same(cell(*tensors(arrays)), case.reference(*arrays), case.rtol)
     if case.differentiable:
         assert_gradients(case, arrays, finish(Gradients(Quartic(cell))(*tensors(arrays))))
-    if case.op == "unfold":
-        assert_same(ms.jit(cell.construct)(*tensors(arrays)), case.reference(*arrays))
 
 
-def test_the_nan_rule(device):
-    x, y = (
-        Tensor([np.nan, -0.0, np.inf, -1], ms.float32),
-        Tensor([1, np.nan, 2, np.inf], ms.float32),
-    )
-    assert ms_ops.relu_grad_v3(x, y).tolist() == [0, 0, 2, 0]
+def assert_device_rules():
+    """test_ascend.py runs this too."""
+    x, y = np.float32([[np.nan, -0.0, np.inf, -1], [1, np.nan, 2, np.inf]])
+    assert ms_ops.relu_grad_v3(Tensor(x), Tensor(y)).tolist() == [0, 0, 2, 0]
+    points, sens = Tensor(np.arange(6, dtype=np.float32).reshape(2, 3, 1)), np.ones((2, 2, 1), "f4")
+    gather, nll = ms_ops.GatherPoint(), Call(ms_ops.token_nll)
+    for bad in (-1, 3, 2**32 + 1):
+        idx = Tensor([[1, bad], [0, 2]])
+        ms.set_context(mode=ms.PYNATIVE_MODE)
+        with pytest.raises(ms_ops.RangeError, match=f"but got {bad}"):
+            gather(points, idx)
+        ms.set_context(mode=ms.GRAPH_MODE)
+        assert_same(gather(points, idx), np.float32([[[1], [np.nan]], [[3], [5]]]))
+        gradient = Gradients(gather, sens=True)(points, idx, Tensor(sens))[0].asnumpy()
+        assert np.isnan(gradient[0]).sum() == 1
+        assert gradient[1].ravel().tolist() == [1, 0, 1]
+        assert np.isnan(nll(Tensor(np.ones((1, 3), "f4")), Tensor([bad]))[0].item())
+
+    # Each window begins with a zero, and they do not overlap.
+    istft = ms_ops.ISTFT(4, 4, window=Tensor([0.0, 1, 1, 1]), center=False)
+    signal = istft(Tensor(np.ones((3, 2, 2), "f4"))).asnumpy()
+    assert np.isnan(signal).tolist() == [True, False, False, False] * 2
+    # So weak a window leaves a quotient that is finite, unless it is marked.
+    istft = ms_ops.ISTFT(4, 4, window=Tensor([1e-7, 1, 1, 1]), center=False)
+    assert np.isnan(istft(Tensor(np.ones((3, 2, 2), "f4"))).asnumpy()[0])
 
 
-@pytest.mark.parametrize("bad", [-1, 3, 2**32 + 1])
-def test_in_a_graph_a_bad_index_gives_nan_in_its_own_cloud(device, graph_mode, bad):
-    points, idx = (
-        Tensor(np.arange(6, dtype=np.float32).reshape(2, 3, 1)),
-        Tensor([[1, bad], [0, 2]]),
-    )
-    assert_same(ms_ops.GatherPoint()(points, idx), np.float32([[[1], [np.nan]], [[3], [5]]]))
-    gradient = Gradients(ms_ops.GatherPoint())(points, idx)[0].asnumpy()
-    assert np.isnan(gradient[0]).sum() == 1
-    assert gradient[1].ravel().tolist() == [1, 0, 1]
-    assert np.isnan(Call(ms_ops.token_nll)(ops.ones((1, 3)), Tensor([bad]))[0].item())
-    ms.set_context(mode=ms.PYNATIVE_MODE)
-    with pytest.raises(ms_ops.RangeError, match=f"but got {bad}"):
-        ms_ops.gather_point(points, idx)
+def test_bad_values_give_nan_in_a_graph(gpu):
+    assert_device_rules()
 
 
-def test_a_dtype_that_the_device_lacks(device):
-    dtype = {"Ascend": ms.float64, "GPU": ms.bfloat16}[device]
-    grad_out = Tensor(np.ones((2, 3)), dtype)
-    with pytest.raises(TypeError, match=rf"'grad_out' must not be .* on {device}.*astype"):
+def test_a_dtype_that_the_device_lacks(gpu):
+    grad_out = Tensor(np.ones((2, 3)), ms.bfloat16)
+    with pytest.raises(TypeError, match=r"'grad_out' must not be bfloat16 on GPU.*astype"):
         ms_ops.unfold_grad(grad_out, [4], 0, 3, 1)
     assert ms_ops.unfold_grad(grad_out.astype(ms.float32), [4], 0, 3, 1).tolist() == [1, 2, 2, 1]
+
+
+@pytest.mark.slow
+def test_the_cpu_needs_no_primitive_of_ascend_and_no_tool():
+    run_script("""
+        import sys
+        import mindspore as ms
+        for name in "Clone SortExt IndexAddExt ClampScalar AsStrided InplaceCopy".split():
+            delattr(ms.ops.auto_generate, name)
+        import ms_ops
+        assert ms_ops.unfold_grad(ms.ops.ones((2, 2)), [3], 0, 2, 1, backend="primitives")[1] == 2
+        assert not {"ms_ops.diagnose", "ms_ops.dryrun", "ms_ops.testing"} & set(sys.modules)
+        assert ms_ops.check and ms_ops.testing.check_operator and "Report" in dir(ms_ops)
+        """)
 
 
 def test_cann_is_refused_on_a_cpu():

@@ -8,8 +8,8 @@ import pytest
 from mindspore import Tensor, ops
 
 import ms_ops
+from ms_ops.samples import reference
 
-from . import reference
 from .helpers import Call, Gradients, assert_same, finish
 
 RNG = np.random.default_rng(0)

@@ -8,8 +8,8 @@ import pytest
 from mindspore import Tensor
 
 from examples.pointnet2 import data, files, layers, models, train
+from ms_ops.samples import reference
 
-from . import reference
 from .helpers import assert_same, backends_in, figures, tensors
 
 pytestmark = pytest.mark.slow

@@ -6,10 +6,11 @@ import pytest
 from mindspore import Tensor
 
 import ms_ops
+from ms_ops.compat import observing
 from ms_ops.diagnose.graph import compiled_nodes
-from ms_ops.ops.searches import primitives as searches_primitives
+from ms_ops.lowering import Device
+from ms_ops.samples import reference
 
-from . import reference
 from .conftest import MODES
 from .helpers import Call, Gradients, assert_same, fixed_arity, tensors
 
@@ -80,16 +81,16 @@ def test_one_point_and_one_slot(backend, mode):
 
 
 def test_primitives_in_chunks(mode, monkeypatch):
-    monkeypatch.setattr(searches_primitives, "CHUNK_PAIRS", 500)
-    clouds = tensors([cloud("ties", 53), cloud("ties", 23)])
+    monkeypatch.setattr(Device, "most_pairs", 500)
     ms.set_context(mode=ms.PYNATIVE_MODE)
     with monkeypatch.context() as patch:
-        widths, original = [], searches_primitives._repeat
-        patch.setattr(
-            searches_primitives, "_repeat", lambda *a: widths.append(a[-1].shape[2]) or original(*a)
-        )
+        rounds, original = [], Device.repeat
+        patch.setattr(Device, "repeat", lambda *a: rounds.append(a[2]) or original(*a))
+        # Only the first call of a shape is eager.
+        clouds = tensors([cloud("ties", 54 + (mode == "graph")), cloud("ties", 23)])
         ms_ops.knn_point(4, *clouds, backend="primitives")
-    assert widths == [5] * 6
+    assert rounds[0] >= 5
+    assert rounds[1:] == [4] * rounds[0]
     ms.set_context(mode=MODES[mode])
     assert_searches("primitives", cloud("ties", 53), cloud("ties", 23, seed=1), 4)
 
@@ -269,3 +270,23 @@ def test_a_bad_length_of_the_chamfer_distance(backend):
     a = Tensor(cloud("any", 5))
     with pytest.raises(RuntimeError, match=r"'chamfer_distance'.*lengths' must be in .* got 6"):
         ms_ops.chamfer_distance(a, a, b_lengths=Tensor([1, 6]), backend=backend).asnumpy()
+
+
+def test_a_radius_is_not_text():
+    clouds = tensors([cloud("any", 3)] * 2)
+    with pytest.raises(TypeError, match="'radius' must be a constant number"):
+        ms_ops.query_ball_point("exactly 0.5", 2, *clouds)
+
+
+def test_a_repeated_eager_search_is_compiled_once(monkeypatch):
+    compiled, original = [], observing.compiled_unobserved
+    monkeypatch.setattr(
+        observing, "compiled_unobserved", lambda form: compiled.append(1) or original(form)
+    )
+    xyz, queries = cloud("ties", 37), cloud("ties", 11, seed=1)
+    search = ms_ops.KnnPoint(4, differentiable=True, backend="primitives")
+    expected = ms.grad(ms_ops.KnnPoint(4, differentiable=True), 1)(*tensors([xyz, queries]))
+    for compiles in (0, 1, 1):
+        assert_same(ms.grad(search, 1)(*tensors([xyz, queries])), expected.asnumpy())
+        assert len(compiled) == compiles
+    assert_same(search(*tensors([xyz, queries])), reference.knn_point(4, xyz, queries))

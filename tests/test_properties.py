@@ -7,10 +7,10 @@ from mindspore import Tensor
 
 import ms_ops
 from ms_ops.backends import native
-from ms_ops.ops.windows import primitives
-from ms_ops.ops.windows.geometry import Window
+from ms_ops.lowering import overlap_add
+from ms_ops.lowering.geometry import Window
+from ms_ops.samples import reference
 
-from . import reference
 from .cases import DIFFERENTIABLE, over
 from .helpers import Gradients, assert_same, finish, tensors
 
@@ -45,7 +45,7 @@ def test_random_windows_and_masks(backend, seed):
     assert_same(masked, reference.relu_grad_v3(x, y))
 
 
-@pytest.mark.parametrize("route", [primitives._add_by_blocks, primitives._add_transposed])
+@pytest.mark.parametrize("route", [overlap_add.by_blocks, overlap_add.by_transposed_col2im])
 @pytest.mark.parametrize("seed", range(20))
 def test_random_windows_on_the_routes_of_a_graph(route, seed):
     """An eager call on the CPU takes neither, and a graph for each geometry would be slow."""

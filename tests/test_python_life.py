@@ -15,8 +15,8 @@ import ms_ops
 from ms_ops.backends import native
 from ms_ops.dispatch import planning
 from ms_ops.ops.windows import functions as windows
+from ms_ops.samples import reference
 
-from . import reference
 from .helpers import assert_same, fixed_arity, run_script
 
 

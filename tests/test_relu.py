@@ -7,9 +7,9 @@ from mindspore import Tensor
 
 import ms_ops
 from ms_ops.diagnose.graph import compiled_nodes
-from ms_ops.ops.relu.primitives import FEWEST_FOR_BITS
+from ms_ops.lowering.cpu import FEWEST_FOR_BITS
+from ms_ops.samples import reference
 
-from . import reference
 from .helpers import Gradients, assert_same, finish, fixed_arity
 
 every_backend = pytest.mark.parametrize("backend", ["native", "primitives", "akg"])

@@ -11,9 +11,10 @@ from mindspore import Tensor
 import ms_ops
 from ms_ops.backends.library import library
 from ms_ops.compat.eager import recording_restored
-from ms_ops.ops.spectra import dft
+from ms_ops.dispatch import planning
+from ms_ops.lowering import dft, prims
+from ms_ops.samples import reference
 
-from . import reference
 from .helpers import Call, Gradients, assert_same, finish, launches, tensors
 
 RNG = np.random.default_rng(0)
@@ -105,8 +106,15 @@ def test_each_padding_in_a_cell(pad_mode, backend, mode):
     assert (gradient * x).sum() == pytest.approx((expected**2).sum(), 1e-12)
 
 
-def test_the_matrix_form_of_the_devices(monkeypatch):
-    monkeypatch.setattr(dft, "_by_matrix", lambda *_: True)
+@pytest.mark.parametrize("second", [None, 2, 5])
+def test_the_matrix_forms_of_the_devices(monkeypatch, second):
+    def by_matrices(size, *others):
+        if second and size % second == 0:
+            return dft.by_two_matrices(size, *others, second, prims.cutter(2, 1))
+        return dft.by_matrix(size, *others)
+
+    monkeypatch.setattr(dft, "by_fft", by_matrices)
+    planning._forget_plans()
     assert_transform(noise(2, 53), noise(9), 10, 3, "primitives", normalized=True)
     spectrum, window = noise(2, 6, 7, 2), RNG.uniform(0.5, 1, 11)
     restored = ms_ops.istft(Tensor(spectrum), 11, 3, window=Tensor(window), backend="primitives")

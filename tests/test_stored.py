@@ -84,7 +84,7 @@ def test_rebinding_leaves_the_users_files_alone(graph_mode, monkeypatch):
     Path("notes.mindir").write_text("not a model")
     ms.export(ms_ops.ReLU(backend="primitives"), x, file_name="plain", file_format="MINDIR")
     for source, target, words in (
-        ("big_graph.mindir", "big_graph.mindir", "File exists"),
+        ("big_graph.mindir", "big_graph.mindir", "must be new"),
         ("big_graph.mindir", "new.mindir", "must end in _graph.mindir"),
         ("notes.mindir", "new.mindir", "must be a MindIR"),
         ("plain.mindir", "new.mindir", "which has none"),

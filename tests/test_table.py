@@ -5,9 +5,9 @@ import itertools
 import mindspore as ms
 import numpy as np
 
+from ms_ops.samples import reference
 from ms_ops.testing import check_operator
 
-from . import reference
 from .cases import (
     CASES,
     DIFFERENTIABLE,

@@ -6,9 +6,9 @@ import pytest
 from mindspore import Tensor, nn, ops
 
 import ms_ops
+from ms_ops.samples import reference
+from ms_ops.samples.cases import UnfoldGradLike
 
-from . import reference
-from .cases import UnfoldGradLike
 from .helpers import Call, Gradients, assert_same, finish
 
 every_backend = pytest.mark.parametrize("backend", ["native", "primitives", "akg"])

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..compat import rules, source, tensors
+from ..compat.eager import is_recording
 from ..spec import Function, Shape, Spec, Target
 
 
@@ -68,7 +69,7 @@ class Call:
             rule=self.rule,
         )
 
-    def with_rule(self, forward: Function, may_return_view: bool = True) -> Function:
+    def with_rule(self, forward: Function, may_return_view: bool | str = True) -> Function:
         """``forward``, a function of all the arguments, differentiated by the call's rule."""
         given, everything = ", ".join(self.tensor_variables), ", ".join(self.variables)
         if not self.target.eager:
@@ -97,4 +98,9 @@ class Call:
             **constants,
         )
         recorded = self.attach_rule(of_tensors, self.rule, len(self.tensor_names))
+        if may_return_view == "own":
+            line = f"return recorded({given}) if is_recording() else forward({everything})"
+            return self.function(
+                line, recorded=recorded, is_recording=is_recording, forward=forward
+            )
         return self.function(f"return recorded({given})", recorded=recorded)

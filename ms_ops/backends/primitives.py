@@ -16,8 +16,9 @@ class Form(NamedTuple):
     """A function of primitives, with promises that spare an eager call some work."""
 
     forward: Function
-    # If false, the result is always new memory, and is not copied.
-    may_return_view: bool = True
+    # If false, the result is always new memory, and is not copied. If "own", it is a view of new
+    # memory, and is copied only for a gradient.
+    may_return_view: bool | str = True
     # If false, MindSpore's own derivatives of `forward` are right to any order, and are used.
     needs_rule: bool = True
 

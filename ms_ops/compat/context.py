@@ -29,13 +29,20 @@ device: Callable[[], str] = (
 )
 
 
+def chip() -> str:
+    """The Ascend chip of this process, such as "Ascend910B"."""
+    return _get_context().get_ascend_soc_version().upper().replace("ASCEND", "Ascend")
+
+
 # Set in each process that runs on the stand-in for CANN, to the file that lists its launches.
 STAND_IN_LOG = "MS_OPS_DRYRUN_LOG"
+# Set too if another process computes those launches.
+STAND_IN_COMPUTER = "MS_OPS_DRYRUN_COMPUTER"
 
 
 def computes_values() -> bool:
-    """False on the stand-in for CANN, whose results are whatever was in memory."""
-    return STAND_IN_LOG not in os.environ
+    """False on the stand-in for CANN alone, whose results are whatever was in memory."""
+    return STAND_IN_LOG not in os.environ or STAND_IN_COMPUTER in os.environ
 
 
 class Compile(NamedTuple):

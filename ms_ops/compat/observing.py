@@ -9,6 +9,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
+import itertools
 import sys
 import threading
 from collections.abc import Iterator
@@ -17,7 +19,7 @@ from typing import Any, Callable, NamedTuple, NoReturn, Protocol
 import mindspore as ms
 from mindspore import Tensor, nn, ops
 
-from . import rules
+from . import autograd, rules, source
 from .patches import Patch, Patches
 from .private import find
 
@@ -72,6 +74,7 @@ class _State(threading.local):
 
 
 _state = _State()
+_numbers = itertools.count()
 
 
 def observer() -> Any:
@@ -86,6 +89,21 @@ def observed_by(new: Observer | None) -> Iterator[None]:
         yield
     finally:
         _state.observer = old
+
+
+def compiled_unobserved(function: Function) -> Function:
+    """``function`` as a graph that no observer sees, and no gradient in progress."""
+    names = ", ".join(inspect.signature(function).parameters)
+    own = source.function([names], f"return function({names})", function=function)
+    # MindSpore logs a warning when two jit functions have one name and one source.
+    own.__name__ = f"unobserved{next(_numbers)}"
+    compiled = ms.jit(own)
+
+    def run(*operands: Any) -> Any:
+        with autograd.compiling_aside(), observed_by(None):
+            return compiled(*operands)
+
+    return run
 
 
 def _observed(handle: Function) -> Function:

@@ -52,3 +52,7 @@ def find(name: str, feature: str) -> Any:
         found = Missing(name, feature)
     looked_up[name] = found
     return found
+
+
+# The primitives that MindSpore generates, of which `ops` exports only some.
+kernels = find("mindspore.ops:auto_generate", "its operators")

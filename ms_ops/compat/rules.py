@@ -14,11 +14,10 @@ from mindspore import Tensor, nn, ops
 
 from . import autograd, context, source
 from .eager import is_recording
-from .tensors import cast
+from .tensors import cast, clone
 from .tracing import TraceTime
 
 _identity, _stop_gradient = ops.Identity(), ops.StopGradient()
-_clone = ops.auto_generate.Clone()
 _rule_numbers = itertools.count()
 
 
@@ -127,7 +126,7 @@ def copied(result: Any) -> Any:
     if isinstance(result, tuple):
         return tuple(map(copied, result))
     if context.device() == "Ascend":
-        return _clone(result)
+        return clone()(result)
     if result.dtype == ms.bfloat16:
         # The CPU has no bfloat16 kernel for Identity.
         return cast(cast(result, ms.float32), ms.bfloat16)

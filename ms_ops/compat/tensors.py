@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any, Callable
 
 import mindspore as ms
 from mindspore import Tensor, ops
 
-from .private import IS_2_7
+from . import context
+from .private import IS_2_7, kernels
+from .tracing import Constant
 
 cast = ops.Cast()
 reshape = ops.Reshape()
@@ -18,8 +21,20 @@ _move, _negated, _zeros = ops.Primitive("TensorMove"), ops.Neg(), ops.Zeros()
 _COPIED_BY_NEGATION = (ms.float64, ms.int64) + (ms.float32, ms.float16, ms.int32) * IS_2_7
 
 
+@functools.cache
+def clone() -> ops.Primitive:
+    """Only Ascend has a kernel for it."""
+    return kernels.Clone()
+
+
+_device_copy = Constant("ms_ops_copy", lambda _: clone() if context.device() == "Ascend" else False)
+
+
 def copy_in_graph(x: Tensor) -> Tensor:
     """The compiler removes every public way to copy."""
+    copy = _device_copy()
+    if copy is not False:
+        return copy(x)
     return _negated(_negated(x)) if x.dtype in _COPIED_BY_NEGATION else _move(x)
 
 

@@ -16,12 +16,13 @@ import mindspore as ms
 from mindspore import Tensor, nn
 
 from .. import places
-from ..dryrun import cann_dtypes
+from ..dryrun import cann_calls
 from . import failures
 from .graph import Node, compiled_nodes
 from .report import Finding, Report
 from .subject import Gradient, flattened
 
+_CALLS = {"ArgMaxWithValue": "aclnnMaxDim", "Col2ImExt": "aclnnIm2colBackward"}
 _CAST = "Cast to float32 for this operator, and back afterwards."
 _COMPOSE = "Compose it of operators that Ascend has; an ops function often has a twin in mint."
 
@@ -37,7 +38,7 @@ class _Tensors(nn.Cell):
 
 def _findings(nodes: Sequence[Node]) -> Iterator[Finding]:
     for node in nodes:
-        refusal = cann_dtypes.refused(node.op, node.dtypes)
+        refusal = cann_calls.refusal(_CALLS.get(node.op, ""), [(d, ()) for d in node.dtypes], "")
         if node.on_cpu_instead:
             dtypes = " and ".join(dict.fromkeys(node.dtypes))
             message = (
@@ -49,7 +50,7 @@ def _findings(nodes: Sequence[Node]) -> Iterator[Finding]:
             )
         elif refusal:
             message = (
-                f"On Ascend, {node.op} hands {refusal[1]} to {refusal[0].call}, which refuses it."
+                f"On Ascend, {node.op} hands {refusal} to {_CALLS[node.op]}, which refuses it."
             )
             yield Finding("unsupported", message, _CAST, *node.place)
 

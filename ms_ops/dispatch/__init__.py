@@ -9,8 +9,8 @@ from ..backends.native import Kernel as NativeKernel
 from ..backends.primitives import Form
 from ..compat.rules import needs_gradient
 from .checks import Checks, OperatorCell
-from .op import AS_PRIMITIVES, Op, PerTarget
-from .planning import operator
+from .op import AS_PRIMITIVES, Composite, Op, PerTarget
+from .planning import flushing_operator, operator
 
 __all__ = [
     "AS_PRIMITIVES",
@@ -18,6 +18,7 @@ __all__ = [
     "AkgKernel",
     "CannKernel",
     "Checks",
+    "Composite",
     "CppKernel",
     "Extents",
     "Form",
@@ -28,6 +29,7 @@ __all__ = [
     "PerTarget",
     "akg_dtype",
     "build_kernel",
+    "flushing_operator",
     "needs_gradient",
     "operator",
 ]

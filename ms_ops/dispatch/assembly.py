@@ -28,7 +28,9 @@ from ..spec import (
 )
 from . import choice, conformance, expansion, watching
 from .checks import Checks, is_integer
-from .op import AS_PRIMITIVES, Op, PerTarget
+from .op import AS_PRIMITIVES, Composite, Op, PerTarget
+
+Declare = Callable[[choice.Request], Any]
 
 _stop_gradient = ops.StopGradient()
 # The eager functions of native kernels. Each serves every length, so a new one costs little.
@@ -179,11 +181,11 @@ def _warn_of_compile_cache(op: str, backend: str) -> None:
 
 
 def choose(
-    name: str, declare: Callable[[str], Op], arguments: dict[str, Any], request: choice.Request
+    name: str, declare: Declare, arguments: dict[str, Any], request: choice.Request
 ) -> tuple[str, Op, Call]:
-    """The back end for a call. ``declare(backend)`` runs the operator's declaration."""
+    """The back end for a call. ``declare(request)`` runs the operator's declaration."""
     choice.require_name(name, request.name, request.origin)
-    op, call = _describe(Checks(name), declare(request.name), arguments, request)
+    op, call = _describe(Checks(name), declare(request), arguments, request)
     if request.target.onnx and op.onnx_lacks:
         raise BackendError(
             f"For '{name}', MindSpore's ONNX exporter has no {op.onnx_lacks}. Export to MindIR "
@@ -204,6 +206,26 @@ def _watched(op: Op, call: Call, backend: str | None) -> tuple[Call, Function]:
         attach_rule=functools.partial(watching.with_rule_alone, call),
     )
     return watched_call, lambda f: watching.watched(f, len(call.arguments), backend, eager, name)
+
+
+def _with_backend_handed_to_rule(call: Call, request: choice.Request, backend: str) -> Call:
+    """An eager backward pass may run after the ``use_backend`` block, or on another thread."""
+    eager = call.target.eager
+    if not (eager or request.named):
+        return call
+    name = backend if request.name == backend else "auto"
+    rule = watching.watched(call.rule, len(call.tensor_names) + 2, name, eager)
+    return dataclasses.replace(call, rule=rule)
+
+
+def _composite(
+    name: str, op: Composite, arguments: dict[str, Any], request: choice.Request
+) -> Function:
+    variables = {argument: f"a{number}" for number, argument in enumerate(arguments)}
+    names = conformance.operand_names(Checks(name), "forward", op.forward, arguments)
+    forward = watching.watched(op.forward, len(names), request.named, request.target.eager)
+    line = f"return forward({', '.join(map(variables.__getitem__, names))})"
+    return source.function(variables.values(), line, forward=forward)
 
 
 def _unpacking_lists(function: Function, arguments: dict[str, Any]) -> Function:
@@ -228,21 +250,26 @@ def _launch_key(name: str, op: Op, arguments: dict[str, Any], request: choice.Re
 
 def assemble(
     name: str,
-    declare: Callable[[str], Op],
+    declare: Declare,
     arguments: dict[str, Any],
     request: choice.Request,
     is_users: bool,
 ) -> Function:
     """The function of all ``arguments``."""
+    choice.require_name(name, request.name, request.origin)
     declare, key = functools.cache(declare), None
+    if isinstance(declare(request), Composite):
+        return _composite(name, declare(request), arguments, request)
     if request.target.eager and request.name in ("auto", "native") and not is_users:
-        key = _launch_key(name, declare(request.name), arguments, request)
+        key = _launch_key(name, declare(request), arguments, request)
         if key in _launches:
             return _launches[key]
     backend, op, call = choose(name, declare, arguments, request)
     watch: Function = tensors.unchanged
     if is_users:
         call, watch = _watched(op, call, backend if request.named == "primitives" else None)
+    elif op.backward and (op.native or op.akg or op.cann):
+        call = _with_backend_handed_to_rule(call, request, backend)
     copies = backend == "primitives" and not request.target.eager
     given = expansion.flattened(Checks(name), arguments)
     function = _with_casts_and_stops(_on_backend(backend, op, call, watch), op, call, given, copies)

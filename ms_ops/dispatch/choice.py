@@ -57,7 +57,7 @@ _blocks: list[_Block] = []
 named_to_cells: set[str] = set()
 
 
-# The back end that a user's operator hands on: by thread, or under None while it is traced.
+# The back end that an operator hands on: by thread, or under None while it is traced.
 _handed_on: dict[int | None, str] = {}
 
 
@@ -90,13 +90,14 @@ def request_fields(argument: Any, eager: bool, may_flush: bool = True) -> tuple:
 def handed_on(name: str, eager: bool) -> Iterator[None]:
     """Each operator inside that names no back end behaves as if it named this one."""
     key = threading.get_ident() if eager else None
-    is_outermost = key not in _handed_on
-    _handed_on[key] = name
+    outer, _handed_on[key] = _handed_on.get(key), name
     try:
         yield
     finally:
-        if is_outermost:
+        if outer is None:
             del _handed_on[key]
+        else:
+            _handed_on[key] = outer
 
 
 def request_from(fields: tuple) -> Request:

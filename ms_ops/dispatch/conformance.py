@@ -146,8 +146,11 @@ class PerItemGradients(TraceTime):
 class _GradientCheck(TraceTime):
     """Checks what a backward rule returned, and gives the function that fills in its Nones."""
 
-    def __init__(self, op: str, names: list[str], arguments: dict[str, Any], result: Any) -> None:
+    def __init__(
+        self, op: str, names: list[str], arguments: dict[str, Any], result: Any, eager: bool
+    ) -> None:
         super().__init__("ms_ops_gradients")
+        self.no_gradient = tensors.zeros_like if eager else tensors.no_gradient
         self.op, self.names, self.arguments, self.result = op, names, arguments, result
 
     def when_traced(self, gradients: Any, dout: Any) -> Function:
@@ -173,7 +176,7 @@ class _GradientCheck(TraceTime):
             ["given", *variables],
             line,
             zeros_like=tensors.zeros_like,
-            no_gradient=tensors.no_gradient,
+            no_gradient=self.no_gradient,
             needs_gradient=rules.needs_gradient,
         )
 
@@ -190,7 +193,7 @@ def checked_rule(
         line = f"return {source.as_tuple(f'zeros_like({name})' for name in variables.values())}"
         return source.function(parameters, line, zeros_like=tensors.zeros_like)
     names = operand_names(Checks(op), "backward", backward, arguments, ("out", "dout"))
-    check = _GradientCheck(op, names, arguments, result)
+    check = _GradientCheck(op, names, arguments, result, eager)
     fillers: dict[Any, Function] = {}
 
     def filler_for(gradients: Any, dout: Any) -> Function:

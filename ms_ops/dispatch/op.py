@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Callable
+from typing import Any, Callable, NamedTuple
 
 from ..spec import Function, Spec, Target
 
@@ -22,6 +22,12 @@ class PerTarget:
 
     def __call__(self, target: Target) -> Any:
         return self.make(*self.arguments, target)
+
+
+class Composite(NamedTuple):
+    """In place of an Op: a function of other operators, which get the call's back end."""
+
+    forward: Function
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from ..compat import bytecode, forks, source
 from ..compat.tracing import TraceTime
 from ..spec import UNKNOWN, VARIABLE, Extent, Function, Spec, Variable, described, holds_tensors
 from . import assembly, choice
-from .op import Op
+from .op import Composite, Op
 
 PLANS_PER_OPERATOR = 256
 
@@ -57,7 +57,9 @@ class Planner(TraceTime):
     The plan sees each tensor as a Spec, and the last argument, the back end, as a Request.
     """
 
-    def __init__(self, plan: Callable[..., Function], name: str | None = None) -> None:
+    def __init__(
+        self, plan: Callable[..., Function], name: str | None = None, may_flush: bool = False
+    ) -> None:
         super().__init__(f"ms_ops_{name or plan.__name__}")
 
         def build(fields: tuple, item_types: tuple, *arguments: Any) -> Function:
@@ -70,7 +72,7 @@ class Planner(TraceTime):
 
         self.build = build
         # Whether the plans depend on Target.flush_subnormals.
-        self.may_flush = False
+        self.may_flush = may_flush
         self.cached = functools.lru_cache(PLANS_PER_OPERATOR, typed=True)(build)
         _planners.add(self)
 
@@ -139,7 +141,7 @@ def _checked_parameters(name: str, declaration: Any) -> list[inspect.Parameter]:
     for parameter in parameters:
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             raise TypeError(f"For '{name}', each parameter must have a name, but got {parameter}.")
-    return [parameter for parameter in parameters if parameter.name != "backend"]
+    return parameters
 
 
 def _is_default(value: Any) -> bool:
@@ -182,7 +184,7 @@ def _front(name: str, parameters: Sequence[inspect.Parameter], planner: Planner)
     return source.define(definition, name, {"ms_ops_plan": planner})
 
 
-def operator(declaration: Callable[..., Op]) -> Any:
+def operator(declaration: Callable[..., Op | Composite]) -> Any:
     """Makes an operator of a function that returns an :class:`Op`.
 
     The function is ordinary Python, and runs once for each set of shapes, dtypes and constants.
@@ -203,13 +205,26 @@ def operator(declaration: Callable[..., Op]) -> Any:
         >>> ms.grad(scale)(ms.Tensor([1.0, 2.0]), 3).tolist()
         [3.0, 3.0]
     """
+    return _operator(declaration, may_flush=False)
+
+
+def flushing_operator(declaration: Callable[..., Op | Composite]) -> Any:
+    """An operator whose form depends on ``flush_subnormals``, which others need not read."""
+    return _operator(declaration, may_flush=True)
+
+
+def _operator(declaration: Callable[..., Op | Composite], may_flush: bool) -> Any:
     name = getattr(declaration, "__name__", repr(declaration)).lstrip("_")
-    parameters = _checked_parameters(name, declaration)
-    takes_backend = "backend" in inspect.signature(declaration).parameters
+    declared = _checked_parameters(name, declaration)
     is_users = not declaration.__module__.startswith("ms_ops.")
+    # Errors call `stft__step`, a part of one of the package's operators, by the name `stft`.
+    name = name if is_users else name.partition("__")[0]
+    # The caller does not give these. Only the package's own declarations get their Target.
+    supplied = {p.name for p in declared} & ({"backend"} if is_users else {"target"})
+    parameters = [p for p in declared if p.name not in supplied]
     positional = [p.name for p in parameters if p.kind == p.POSITIONAL_ONLY]
 
-    def bind(values: Sequence[Any]) -> tuple[Callable[[str], Op], dict[str, Any]]:
+    def bind(values: Sequence[Any]) -> tuple[assembly.Declare, dict[str, Any]]:
         # Each tensor of a list is a variable of its own.
         variables = (f"a{number}" for number in itertools.count())
         arguments = {}
@@ -220,8 +235,9 @@ def operator(declaration: Callable[..., Op]) -> Any:
                 value = with_extents(value, next(variables))
             arguments[parameter.name] = parameter.default if _is_default(value) else value
 
-        def declare(backend: str) -> Op:
-            named = {**arguments, "backend": backend} if takes_backend else dict(arguments)
+        def declare(request: choice.Request) -> Op | Composite:
+            known = {"backend": request.name, "target": request.target}
+            named = {**arguments, **{key: known[key] for key in supplied}}
             try:
                 return declaration(*[named.pop(name) for name in positional], **named)
             except (TypeError, ValueError, AttributeError) as error:
@@ -238,7 +254,7 @@ def operator(declaration: Callable[..., Op]) -> Any:
     def backend_for(request: choice.Request, *values: Any) -> str:
         return assembly.choose(name, *bind(values), request)[0]
 
-    planner = Planner(plan, name)
+    planner = Planner(plan, name, may_flush)
     front = _front(name if name.isidentifier() else "operator", parameters, planner)
     # Not functools.wraps: the graph compiler would follow __wrapped__ to the declaration.
     for attribute in ("__module__", "__name__", "__qualname__", "__doc__"):

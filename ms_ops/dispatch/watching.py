@@ -1,7 +1,7 @@
-"""Watches a user's ``forward`` and ``backward`` as they run or are traced.
+"""Watches an operator's ``forward`` and ``backward`` as they run or are traced.
 
-That hands a named back end on to the operators that they reach, and catches a tensor that would
-silently get no gradient because it is not an argument.
+That hands a named back end on to the operators that they reach, and catches a user's tensor that
+would silently get no gradient because it is not an argument.
 """
 
 from __future__ import annotations

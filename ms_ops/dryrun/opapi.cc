@@ -1,70 +1,90 @@
 // CANN's two-stage operators. The first stage makes an executor, and the second logs the launch.
-// Only UnfoldGrad, ReluGradV3 and float32 copies compute anything, in plain loops.
+#include <array>
 #include <cstring>
 #include <functional>
+#include <unordered_map>
 #include <utility>
 #include <vector>
 
+#include "computer.h"
 #include "describe.h"
 
 namespace {
 
 using Text = std::string;
 using Numbers = std::vector<int64_t>;
-constexpr int kFloat32 = 0;
 
 struct Tensor {
-  Numbers shape, strides;
-  int64_t offset;
-  int dtype;
-  void* data;
-
-  Text text() const { return dtype_text(dtype) + list_text(shape.data(), shape.size()); }
-  int64_t size(size_t first_axis = 0) const {
-    int64_t count = 1;
-    for (size_t axis = first_axis; axis < shape.size(); ++axis) count *= shape[axis];
-    return count;
-  }
-  // The element at a row-major position.
-  float& operator[](int64_t position) const {
-    int64_t at = offset;
-    for (size_t axis = shape.size(); axis-- > 0; position /= shape[axis]) {
-      at += position % shape[axis] * strides[axis];
-    }
-    return static_cast<float*>(data)[at];
-  }
+  char* data;
 };
+using Tensors = std::vector<Tensor*>;
 
+// A first stage's integer and pointer arguments. Only the computer knows how many there are.
+using Words = std::array<uint64_t, 20>;
 struct Executor {
-  Text line;
-  std::function<void()> compute;
+  Text name;
+  Words words;
+  int count;
 };
 
+const Computer computer;
+std::mutex handles_lock;
+// Each operand that was made for the computer, and its JSON. None is freed.
+std::unordered_map<uint64_t, std::function<Text()>> handles;
 // The operands made on this thread since the last first stage.
 thread_local Text operands;
 
-template <class T> T* noted(T* operand, const Text& text) { return operands += " " + text, operand; }
+template <class T>
+T* noted(T* operand, const Text& text, std::function<Text()> json) {
+  operands += text;
+  const std::lock_guard<std::mutex> lock(handles_lock);
+  if (computer) handles[reinterpret_cast<uint64_t>(operand)] = std::move(json);
+  return operand;
+}
 
-int prepared(Text line, std::function<void()> compute, uint64_t* workspace, Executor** executor) {
-  operands.clear();
-  *workspace = 0;
-  *executor = new Executor{std::move(line), std::move(compute)};
+Text json_of(const uint64_t* words, size_t count) {
+  Text text = "[";
+  for (size_t i = 0; i < count; ++i) {
+    std::unique_lock<std::mutex> lock(handles_lock);
+    const auto found = handles.find(words[i]);
+    const auto json = found == handles.end() ? nullptr : found->second;
+    lock.unlock();
+    text += (i ? "," : "") + (json ? json() : std::to_string(words[i]));
+  }
+  return text + "]";
+}
+
+// Answers with the number of the call's integer and pointer arguments.
+int ask(const char* stage, const Executor& call) {
+  return computer.ask("[\"" + Text(stage) + "\",\"" + call.name + "\"," +
+                      json_of(call.words.data(), call.count) + "]");
+}
+
+// A line that starts with "?" is a first stage, which a graph also calls while it compiles.
+int prepare(const Text& name, const Words& words) {
+  log_launch("?" + name + std::exchange(operands, ""));
+  if (!computer) return 0;
+  auto* call = new Executor{name, words, 0};
+  call->count = ask("count", *call);
+  if (call->count < 0) return call->count;
+  *reinterpret_cast<uint64_t*>(words[call->count]) = 0;  // the workspace's size
+  *reinterpret_cast<Executor**>(words[call->count + 1]) = call;
   return 0;
 }
 
-int run(const Executor* executor) {
-  if (executor->compute) executor->compute();
-  return log_launch(executor->line);
+int launch(const Text& name, const Executor* call) {
+  return computer && ask("run", *call) < 0 ? -1 : log_launch(name);
 }
 
 }  // namespace
 
-// A line that starts with "?" is a first stage, which a graph also calls while it compiles.
-#define OPERATOR(name)                                         \
-  int name##GetWorkspaceSize() {                               \
-    return log_launch("?" #name + std::exchange(operands, "")); \
-  }                                                            \
-  int name() { return log_launch(#name); }
+#define FIVE(kind, x) kind x##0, kind x##1, kind x##2, kind x##3, kind x##4
+#define OPERATOR(name)                                                                \
+  int name##GetWorkspaceSize(FIVE(uint64_t, a), FIVE(uint64_t, b), FIVE(uint64_t, c), \
+                             FIVE(uint64_t, d)) {                                     \
+    return prepare(#name, {FIVE(, a), FIVE(, b), FIVE(, c), FIVE(, d)});              \
+  }                                                                                   \
+  int name(void*, uint64_t, Executor* executor) { return launch(#name, executor); }
 #define HANDLE(name) \
   void* name() { return std::malloc(8); }
 #define QUIET(name) \
@@ -74,61 +94,37 @@ extern "C" {
 #include "names.h"
 
 Tensor* aclCreateTensor(const int64_t* shape, uint64_t rank, int dtype, const int64_t* strides,
-                        int64_t offset, int, const int64_t*, uint64_t, void* data) {
-  const Numbers steps = strides ? Numbers(strides, strides + rank) : Numbers(rank);
-  auto* tensor = new Tensor{Numbers(shape, shape + rank), steps, offset, dtype, data};
-  return noted(tensor, tensor->text());
+                        int64_t offset, int, const int64_t*, uint64_t, char* data) {
+  auto* tensor = new Tensor{data};
+  const Text layout = "{\"dtype\":\"" + dtype_text(dtype) + "\",\"shape\":" +
+                      list_text(shape, rank) + ",\"strides\":" +
+                      list_text(strides, strides ? rank : 0) +
+                      ",\"offset\":" + std::to_string(offset) + ",\"address\":";
+  return noted(tensor, " " + dtype_text(dtype) + list_text(shape, rank),
+               [=] { return layout + std::to_string(tensor->data - device_memory()) + "}"; });
 }
-// A graph may make its executor before its tensors have memory. Tensors are never freed here.
-int aclSetTensorAddr(Executor*, size_t, Tensor* tensor, void* data) {
+Tensors* aclCreateTensorList(Tensor** tensors, uint64_t count) {
+  auto* list = new Tensors(tensors, tensors + count);
+  return noted(list, "", [=] { return json_of(reinterpret_cast<uint64_t*>(list->data()), count); });
+}
+// A graph may make its executor before its tensors have memory.
+int aclSetTensorAddr(Executor*, size_t, Tensor* tensor, char* data) {
   if (tensor) tensor->data = data;
   return 0;
 }
-void* aclCreateScalar(void*, int dtype) { return noted(new int, "scalar:" + dtype_text(dtype)); }
-Numbers* aclCreateIntArray(const int64_t* values, uint64_t count) {
-  return noted(new Numbers(values, values + count), list_text(values, count));
+int aclSetDynamicTensorAddr(Executor*, size_t, size_t position, Tensors* list, char* data) {
+  return (*list)[position]->data = data, 0;
 }
-
-int aclnnUnfoldGradGetWorkspaceSize(Tensor* grad_out, Numbers* input_sizes, int64_t dim,
-                                    int64_t size, int64_t step, Tensor* grad_in,
-                                    uint64_t* workspace, Executor** executor) {
-  const auto compute = [=, &windows = *grad_out, &signal = *grad_in, sizes = *input_sizes] {
-    if (windows.dtype != kFloat32 || sizes != signal.shape) return;
-    const int64_t inner = signal.size(dim + 1), count = windows.shape[dim];
-    for (int64_t at = 0; at < signal.size(); ++at) signal[at] = 0;
-    for (int64_t at = 0; at < windows.size(); ++at) {
-      const int64_t window = at / size / inner;
-      const int64_t row = window / count * sizes[dim] + window % count * step + at % size;
-      signal[row * inner + at / size % inner] += windows[at];
-    }
-  };
-  const Text line = "aclnnUnfoldGrad " + grad_out->text() + " " +
-                    list_text(input_sizes->data(), input_sizes->size()) +
-                    " dim=" + std::to_string(dim) + " size=" + std::to_string(size) +
-                    " step=" + std::to_string(step) + " " + grad_in->text();
-  return prepared(line, compute, workspace, executor);
+void* aclCreateScalar(const void* value, int dtype) {
+  const Text name = dtype_text(dtype);
+  const size_t digits = name.find_first_of("123456789");
+  uint64_t word = 0;
+  std::memcpy(&word, value, digits == Text::npos ? 1 : std::min(64, std::atoi(&name[digits])) / 8);
+  const Text json = "{\"dtype\":\"" + name + "\",\"bits\":" + std::to_string(word) + "}";
+  return noted(new int, " scalar:" + name, [=] { return json; });
 }
-int aclnnUnfoldGrad(void*, uint64_t, Executor* executor) { return run(executor); }
-
-int aclnnReluGradV3GetWorkspaceSize(Tensor* x, Tensor* y, Tensor* z, uint64_t* workspace,
-                                    Executor** executor) {
-  const auto compute = [&x = *x, &y = *y, &z = *z] {
-    if (x.dtype != kFloat32) return;
-    for (int64_t at = 0; at < z.size(); ++at) z[at] = x[at] > 0 ? y[at % y.size()] : 0;
-  };
-  const Text line = "aclnnReluGradV3 " + x->text() + " " + y->text() + " " + z->text();
-  return prepared(line, compute, workspace, executor);
+void* aclCreateIntArray(const int64_t* values, uint64_t count) {
+  const Text text = list_text(values, count);
+  return noted(new int, " " + text, [=] { return text; });
 }
-int aclnnReluGradV3(void*, uint64_t, Executor* executor) { return run(executor); }
-
-int aclnnInplaceCopyGetWorkspaceSize(Tensor* to, Tensor* from, uint64_t* workspace,
-                                     Executor** executor) {
-  const auto compute = [&to = *to, &from = *from] {
-    if (to.dtype != kFloat32 || from.dtype != kFloat32 || to.shape != from.shape) return;
-    for (int64_t at = 0; at < to.size(); ++at) to[at] = from[at];
-  };
-  const Text line = "aclnnInplaceCopy " + to->text() + " " + from->text();
-  return prepared(line, compute, workspace, executor);
-}
-int aclnnInplaceCopy(void*, uint64_t, Executor* executor) { return run(executor); }
 }

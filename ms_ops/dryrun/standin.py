@@ -15,6 +15,8 @@ from .. import toolchain
 from ..compat import context
 
 LOG_VARIABLE = context.STAND_IN_LOG
+# As CANN's runtime names one model of each chip.
+_SOC_NAMES = {"Ascend910B": "Ascend910B4", "Ascend910": "Ascend910A", "Ascend310P": "Ascend310P3"}
 
 _HERE = Path(__file__).resolve().parent
 _LIB = Path(ms.__file__).parent / "lib"
@@ -38,13 +40,14 @@ _EMPTY_LIBRARIES = """ge_runner graph msprofiler runtime platform c_sec nnopbase
 error_manager acl_dvpp_mpi acl_dvpp_op aoe_executor cann_kb compress host_cpu_engine opskernel"""
 _RUNTIME_ALIASES = "hccl acl_op_compiler acl_tdt_channel"
 # The functions of libopapi that return a handle, that only return 0, and that opapi.cc defines.
-_HANDLES = "aclCreateFloatArray aclCreateBoolArray aclCreateTensorList aclCreateScalarList"
+_HANDLES = "aclCreateFloatArray aclCreateBoolArray aclCreateScalarList"
 _QUIET = """aclnnInit aclnnFinalize InitHugeMemThreadLocal UnInitHugeMemThreadLocal ReleaseHugeMem
 aclDestroyTensor aclDestroyScalar aclDestroyIntArray aclDestroyFloatArray aclDestroyBoolArray
-aclDestroyTensorList aclDestroyScalarList aclDestroyAclOpExecutor aclSetAclOpExecutorRepeatable
-aclSetDynamicTensorAddr"""
-_DEFINED = """aclCreateTensor aclCreateScalar aclCreateIntArray aclSetTensorAddr aclnnUnfoldGrad
-aclnnReluGradV3 aclnnInplaceCopy"""
+aclDestroyTensorList aclDestroyScalarList aclDestroyAclOpExecutor aclSetAclOpExecutorRepeatable"""
+_DEFINED = """aclCreateTensor aclCreateScalar aclCreateIntArray aclCreateTensorList
+aclSetTensorAddr aclSetDynamicTensorAddr"""
+# The `cann` back end calls these, and MindSpore does not.
+_OWN_OPERATORS = {"aclnnUnfoldGrad", "aclnnReluGradV3"}
 
 
 def _matching(patterns: tuple[str, ...]) -> list[Path]:
@@ -97,6 +100,7 @@ def _build(folder: Path) -> None:
     for part in ("lib64", "opp", "include/acl"):
         (home / part).mkdir(parents=True)
     (home / "include/acl/acl_base.h").write_text("#include <cstdint>\n")
+    (home / "opp/version.info").write_text("Version=stand-in\n")
     compile_("-c", _HERE / "runtime.cc", "-o", "runtime.o")
     in_opapi = {*_HANDLES.split(), *_QUIET.split(), *_DEFINED.split()}
     undefined = (
@@ -115,20 +119,20 @@ def _build(folder: Path) -> None:
     looked_up = _looked_up(rb"aclnn[A-Z](?:(?!aclnn)\w)+")
     operators = {name.removesuffix("GetWorkspaceSize") for name in looked_up}
     kinds = {
-        "OPERATOR": sorted(operators - in_opapi),
+        "OPERATOR": sorted(operators - in_opapi | _OWN_OPERATORS),
         "HANDLE": _HANDLES.split(),
         "QUIET": _QUIET.split(),
     }
     lines = (f"{kind}({name})\n" for kind, names in kinds.items() for name in names)
     (home / "names.h").write_text("".join(lines))
-    library("opapi", _HERE / "opapi.cc")
+    library("opapi", _HERE / "opapi.cc", "-Llib64", "-lascendcl")
 
 
-def environment(log: Path) -> dict[str, str]:
+def environment(log: Path, chip: str = "Ascend910B") -> dict[str, str]:
     """This process's environment, changed so that a child that sets the device Ascend runs on the
     stand-in. It is built on first use. The child must end with ``os._exit``.
     """
-    sources = (_HERE / name for name in ("standin.py", "runtime.cc", "opapi.cc", "describe.h"))
+    sources = sorted([Path(__file__), *_HERE.glob("*.cc"), *_HERE.glob("*.h")])
     key = hashlib.sha256(
         b"".join([ms.__version__.encode(), bytes(_LIB), *map(Path.read_bytes, sources)])
     )
@@ -144,4 +148,5 @@ def environment(log: Path) -> dict[str, str]:
         "MS_DEV_RUNTIME_CONF": "aclnn_cache_queue_length:0",
         "MS_ALLOC_CONF": "enable_vmm:false",
         LOG_VARIABLE: str(log),
+        "MS_OPS_DRYRUN_CHIP": _SOC_NAMES[chip],
     }

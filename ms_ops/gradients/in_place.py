@@ -11,6 +11,7 @@ from mindspore import Parameter, Tensor, ops
 
 from ..compat import context
 from ..compat.observing import Call
+from ..compat.private import kernels
 from ..places import Place
 from .nests import leaves
 
@@ -76,7 +77,7 @@ def out_of_place(call: Call) -> Tensor:
     if call.callee is None:
         twin = getattr(Tensor, _AUGMENTED.get(name, name[:-1]), None)
     else:
-        kind = getattr(ops.auto_generate, name.removeprefix("Inplace"), None)
+        kind = getattr(kernels, name.removeprefix("Inplace"), None)
         twin = kind() if kind and name.startswith("Inplace") else None
     if twin is None:
         raise RuntimeError(

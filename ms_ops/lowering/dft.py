@@ -1,25 +1,34 @@
-"""The scaled real DFT of each frame and its adjoint, by the best primitives of each device."""
+"""The scaled real DFT of each frame and its adjoint: by an FFT, or by matrix products."""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import mindspore as ms
 import numpy as np
 from mindspore import Tensor, ops
 
-from ...compat.vmap import unrolled
-from ...spec import Function, Target
-from .. import prims
-from .framing import Framing
-
-# Ascend has matrix units, and runs an FFT on its AI CPU. Past this size the matrix is too large.
-LARGEST_MATRIX = 4096
+from ..compat.private import kernels
+from ..compat.vmap import unrolled
+from ..spec import Function
+from . import prims
 
 _complex, _real, _imag = (unrolled(kind()) for kind in (ops.Complex, ops.Real, ops.Imag))
-_rfft, _irfft = unrolled(ops.auto_generate.RFFT()), unrolled(ops.auto_generate.IRFFT())
-_times, _times_transposed = unrolled(ops.MatMul()), unrolled(ops.MatMul(transpose_b=True))
+_rfft, _irfft = unrolled(kernels.RFFT()), unrolled(kernels.IRFFT())
+_times, _times_transposed = (unrolled(ops.MatMul(False, b)) for b in (False, True))
+_each_times, _each_times_transposed = (unrolled(ops.BatchMatMul(False, b)) for b in (False, True))
 _stack_first, _unstack_first = unrolled(ops.Stack(0)), unrolled(ops.Unstack(0, 2))
+_join = unrolled(ops.Concat(1))
+
+
+class Transform(NamedTuple):
+    forward: Function  # (batch, frames, n_fft) -> (batch, bins, frames, 2)
+    adjoint: Function
+
+
+def mirror_counts(size: int) -> np.ndarray:
+    """How many bins of a whole spectrum each bin of a one-sided one stands for."""
+    return np.where(2 * np.arange(size // 2 + 1) % size == 0, 1.0, 2.0)
 
 
 # On the CPU, Stack and Unstack along the last axis are several times slower than a transpose.
@@ -34,18 +43,6 @@ def from_complex(z: Tensor) -> Tensor:
     return prims.transpose(_stack_first((_real(z), _imag(z))), order)
 
 
-def _by_matrix(framing: Framing, target: Target) -> bool:
-    on_ascend = target.device == "Ascend" and framing.n_fft <= LARGEST_MATRIX
-    return on_ascend or target.device == "GPU" or target.onnx
-
-
-def _basis(framing: Framing, dtype: Any) -> Tensor:
-    """(n_fft, 2 * bins), with the real and imaginary part of each bin side by side."""
-    turns = np.outer(np.arange(framing.n_fft), np.arange(framing.bins)) % framing.n_fft
-    roots = np.exp(-2j * np.pi / framing.n_fft * np.arange(framing.n_fft))
-    return Tensor((roots[turns] * framing.bin_scales()).view(np.float64), dtype)
-
-
 def _scaling(scales: np.ndarray, dtype: Any) -> Function:
     """Returns ``z -> z * scales``, along the last axis."""
     factors = Tensor(scales.astype(np.complex128 if dtype == ms.float64 else np.complex64))
@@ -56,39 +53,88 @@ def _scaling(scales: np.ndarray, dtype: Any) -> Function:
     return prims.unchanged if np.all(scales == 1) else scaled
 
 
-def forward(framing: Framing, dtype: Any, target: Target) -> Function:
-    """Returns ``(batch, frames, n_fft) -> (batch, bins, frames, 2)``."""
-    size, bins, scaled = framing.n_fft, framing.bins, _scaling(framing.bin_scales(), dtype)
-    basis = _basis(framing, dtype) if _by_matrix(framing, target) else None
+def by_fft(size: int, scales: np.ndarray, dtype: Any) -> Transform:
+    """One transpose moves both the frames and the pairs, where to_complex would add a second."""
+    scaled = _scaling(scales, dtype)
+    scaled_back = _scaling(scales * size / mirror_counts(size), dtype)
 
-    def by_matrix(frames: Tensor) -> Tensor:
-        rows = _times(prims.reshape(frames, (-1, size)), basis)
-        return prims.transpose(
-            prims.reshape(rows, prims.shape_of(frames)[:2] + (bins, 2)), (0, 2, 1, 3)
-        )
-
-    def by_fft(frames: Tensor) -> Tensor:
-        # One transpose moves both the frames and the pairs, where from_complex would add a second.
+    def forward(frames: Tensor) -> Tensor:
         z = scaled(_rfft(frames, size, -1, None))
         return prims.transpose(_stack_first((_real(z), _imag(z))), (1, 3, 2, 0))
 
-    return by_fft if basis is None else by_matrix
+    def adjoint(spectrum: Tensor) -> Tensor:
+        real, imaginary = _unstack_first(prims.transpose(spectrum, (3, 0, 2, 1)))
+        return _irfft(scaled_back(_complex(real, imaginary)), size, -1, None)
+
+    return Transform(forward, adjoint)
 
 
-def adjoint(framing: Framing, dtype: Any, target: Target) -> Function:
-    """Returns ``(batch, bins, frames, 2) -> (batch, frames, n_fft)``."""
-    size, bins = framing.n_fft, framing.bins
-    scaled = _scaling(framing.bin_scales() * size / framing.mirror_counts(), dtype)
-    basis = _basis(framing, dtype) if _by_matrix(framing, target) else None
+def _roots(turns: np.ndarray, size: int) -> np.ndarray:
+    return np.exp(-2j * np.pi / size * np.arange(size))[turns % size]
 
-    def by_matrix(spectrum: Tensor) -> Tensor:
+
+def _on_rows(size: int, product: Function, transposed: Function) -> Transform:
+    """``product`` takes (rows, n_fft) to (rows, 2 * bins), with each bin's parts side by side."""
+    bins = size // 2 + 1
+
+    def forward(frames: Tensor) -> Tensor:
+        rows = product(prims.reshape(frames, (-1, size)))
+        pairs = prims.reshape(rows, prims.shape_of(frames)[:2] + (bins, 2))
+        return prims.transpose(pairs, (0, 2, 1, 3))
+
+    def adjoint(spectrum: Tensor) -> Tensor:
         batch, _, count, _ = prims.shape_of(spectrum)
         rows = prims.reshape(prims.transpose(spectrum, (0, 2, 1, 3)), (-1, 2 * bins))
-        return prims.reshape(_times_transposed(rows, basis), (batch, count, size))
+        return prims.reshape(transposed(rows), (batch, count, size))
 
-    def by_fft(spectrum: Tensor) -> Tensor:
-        # One transpose moves both the frames and the pairs, where to_complex would add a second.
-        real, imaginary = _unstack_first(prims.transpose(spectrum, (3, 0, 2, 1)))
-        return _irfft(scaled(_complex(real, imaginary)), size, -1, None)
+    return Transform(forward, adjoint)
 
-    return by_fft if basis is None else by_matrix
+
+def by_matrix(size: int, scales: np.ndarray, dtype: Any) -> Transform:
+    roots = _roots(np.outer(np.arange(size), np.arange(len(scales))), size)
+    basis = Tensor((roots * scales).view(np.float64), dtype)
+
+    def product(rows: Tensor) -> Tensor:
+        return _times(rows, basis)
+
+    def transposed(rows: Tensor) -> Tensor:
+        return _times_transposed(rows, basis)
+
+    return _on_rows(size, product, transposed)
+
+
+def by_two_matrices(
+    size: int, scales: np.ndarray, dtype: Any, second: int, cut: Function
+) -> Transform:
+    """One step of Cooley and Tukey, for ``size = first * second``. ``cut`` slices a matrix's rows.
+
+    Sample ``second * a + b`` meets bin ``c + first * d``: the first product sums over a, and the
+    second, which has a matrix for each c, over b.
+    """
+    first, bins = size // second, len(scales)
+    groups = -(-bins // first)
+    spare = 2 * (groups * first - bins)
+    c, b, d = np.ogrid[:first, :second, :groups]
+    weights = np.pad(scales, (0, spare // 2))[c + first * d] * _roots(b * (c + first * d), size)
+    inner = Tensor(_roots(np.outer(c, c), first).view(np.float64), dtype)
+    outer = np.stack([weights, 1j * weights], 2).view(np.float64)
+    outer = Tensor(outer.reshape(first, 2 * second, 2 * groups), dtype)
+
+    def moved(x: Tensor, shape: Any, order: Any, result: Any) -> Tensor:
+        return prims.reshape(prims.transpose(prims.reshape(x, shape), order), result)
+
+    def product(rows: Tensor) -> Tensor:
+        x = _times(moved(rows, (-1, first, second), (0, 2, 1), (-1, first)), inner)
+        x = moved(x, (-1, second, first, 2), (2, 0, 1, 3), (first, -1, 2 * second))
+        x = _each_times(x, outer)
+        x = moved(x, (first, -1, groups, 2), (1, 2, 0, 3), (-1, 2 * groups * first))
+        return cut(x, 0, 2 * bins)
+
+    def transposed(rows: Tensor) -> Tensor:
+        x = _join((rows, prims.zeros((prims.shape_of(rows)[0], spare), dtype))) if spare else rows
+        x = moved(x, (-1, groups, first, 2), (2, 0, 1, 3), (first, -1, 2 * groups))
+        x = _each_times_transposed(x, outer)
+        x = moved(x, (first, -1, second, 2), (1, 2, 0, 3), (-1, 2 * first))
+        return moved(_times_transposed(x, inner), (-1, second, first), (0, 2, 1), (-1, size))
+
+    return _on_rows(size, product, transposed)

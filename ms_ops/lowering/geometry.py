@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from mindspore import Tensor
-
-from ...spec import Shape
-from .. import prims
+from ..spec import Shape
 
 
 class Window(NamedTuple):
@@ -31,11 +28,3 @@ class Window(NamedTuple):
         if not self.shape:
             return (self.size,)
         return (*self.shape[: self.dim], self.windows, *self.shape[self.dim + 1 :], self.size)
-
-
-def positions(length: Any, size: int, step: int) -> Tensor:
-    """The (windows, size) positions that the windows cover."""
-    # The modulo changes only a run-time length below `size`. That then gets a window,
-    # on which the lookup raises, instead of silently getting none.
-    starts = prims.arange(0, (length - size) % (length + 1) + 1, step)
-    return prims.expand(starts, 1) + prims.arange(0, size, 1)

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import itertools
 
-from mindspore import Tensor, ops
+from mindspore import Tensor
 
 from ..dispatch import Checks, Form, Op, operator
-from ..spec import UNKNOWN, Function, Shape, Spec, is_empty, sum_dtype
-from . import prims
-from .devices import device
+from ..lowering import Device, device_of, prims
+from ..spec import UNKNOWN, Function, Shape, Spec, Target, is_empty, sum_dtype
 
 
 def broadcast_shape(
@@ -32,7 +31,7 @@ def _unless_empty(forward: Function, x: Spec, like: Spec) -> Function:
     return prims.constant_zeros(like.shape, x.dtype) if empty else forward
 
 
-def _then_sum_if_single(earlier: Function, axis: int, like_axis: int) -> Function:
+def _then_sum_if_single(earlier: Function, axis: int, like_axis: int, device: Device) -> Function:
     """Also sums an axis along which ``like`` has, at run time, either one element or as many."""
 
     def run(x: Tensor, like: Tensor) -> Tensor:
@@ -41,41 +40,39 @@ def _then_sum_if_single(earlier: Function, axis: int, like_axis: int) -> Functio
         # 1 // (extent + 1) is 1 for an empty axis and 0 for any other.
         repeats = shape[axis] // (extent + 1 // (extent + 1))
         split = prims.reshape(x, shape[:axis] + (repeats, extent) + shape[axis + 1 :])
-        return prims.reduce_sum(split, axis)
+        return device.sum(split, axis)
 
     return run
 
 
 @operator
-def _sum_like(x: Spec, like: Spec) -> Op:
+def _sum_like(x: Spec, like: Spec, *, target: Target) -> Op:
     def backward(x: Tensor, like: Tensor, out: Tensor, dout: Tensor) -> tuple[Tensor, None]:
         return broadcast_like(dout, x), None
 
     if x.shape == like.shape and UNKNOWN not in x.shape:
         return Op(x, Form(_as_it_is, needs_rule=False), backward)
     # `like` has more axes than `x` only if it has one element.
-    lead = len(x.shape) - len(like.shape)
+    device, lead = device_of(target), len(x.shape) - len(like.shape)
     aligned = ((1,) * lead + like.shape)[max(0, -lead) :]
     single = tuple(axis for axis, extent in enumerate(aligned) if extent == 1)
     sum_unknown: Function = _as_it_is
     for axis, extent in enumerate(aligned):
         if extent == UNKNOWN:
-            sum_unknown = _then_sum_if_single(sum_unknown, axis, axis - lead)
+            sum_unknown = _then_sum_if_single(sum_unknown, axis, axis - lead, device)
     dtype, wide = x.dtype, sum_dtype(x.dtype)
-    reduce = ops.ReduceSum(keep_dims=True, skip_mode=True)
-    guard = prims.sum_guard(UNKNOWN in x.shape)
+    guard = device.sum_guard(UNKNOWN in x.shape)
 
     def forward(x: Tensor, like: Tensor) -> Tensor:
-        total = guard(sum_unknown(reduce(prims.cast(x, wide), single), like), x)
+        total = guard(sum_unknown(device.sum_keeping_axes(prims.cast(x, wide), single), like), x)
         return prims.cast(prims.reshape(total, prims.shape_of(like)), dtype)
 
     return Op(Spec(like.shape, dtype), _unless_empty(forward, x, like), backward)
 
 
 @operator
-def _broadcast_like(x: Spec, like: Spec) -> Op:
-    dtype = x.dtype
-    wide = prims.movable(dtype) if device() == "CPU" else dtype
+def _broadcast_like(x: Spec, like: Spec, *, target: Target) -> Op:
+    dtype, wide = x.dtype, device_of(target).movable(x.dtype)
     surplus, is_dynamic = max(0, len(x.shape) - len(like.shape)), UNKNOWN in like.shape
 
     def forward(x: Tensor, like: Tensor) -> Tensor:

@@ -1,9 +1,15 @@
 """The operators as plain NumPy loops: the oracle. It imports nothing from ms_ops."""
 
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
 import numpy as np
+from numpy import ndarray
 
 
-def unfold(x, dim, size, step):
+def unfold(x: ndarray, dim: int, size: int, step: int) -> ndarray:
     if x.ndim == 0:
         return x.reshape(1)[:size]
     dim %= x.ndim
@@ -12,7 +18,7 @@ def unfold(x, dim, size, step):
     return np.stack([moved[..., start : start + size] for start in starts], axis=dim)
 
 
-def unfold_grad(grad_out, input_sizes, dim, size, step):
+def unfold_grad(grad_out: ndarray, input_sizes: Any, dim: int, size: int, step: int) -> ndarray:
     if len(input_sizes) == 0:
         return np.asarray(grad_out.sum(), grad_out.dtype)
     dim %= len(input_sizes)
@@ -22,50 +28,54 @@ def unfold_grad(grad_out, input_sizes, dim, size, step):
     return result.astype(grad_out.dtype)
 
 
-def relu_grad_v3(x, y):
+def relu_grad_v3(x: ndarray, y: ndarray) -> ndarray:
     return np.where(x > 0, y.reshape(()) if y.size == 1 else y, np.zeros((), y.dtype))
 
 
-def relu(x):
+def relu(x: ndarray) -> ndarray:
     return relu_grad_v3(x, x)
 
 
-def gather(points, idx):
+def gather(points: ndarray, idx: ndarray) -> ndarray:
     result = np.zeros(idx.shape + points.shape[2:], points.dtype)
     for position in np.ndindex(idx.shape):
         result[position] = points[position[0], idx[position]]
     return result
 
 
-def three_interpolate(points, idx, weight):
+def three_interpolate(points: ndarray, idx: ndarray, weight: ndarray) -> ndarray:
     result = np.zeros(idx.shape[:2] + points.shape[2:], np.promote_types(points.dtype, np.float32))
     for b, n, k in np.ndindex(idx.shape):
         result[b, n] += weight[b, n, k] * points[b, idx[b, n, k]].astype(result.dtype)
     return result.astype(points.dtype)
 
 
-def three_interpolate_grad(points, idx, weight, grad_out):
+def three_interpolate_grad(
+    points: ndarray, idx: ndarray, weight: ndarray, grad_out: ndarray
+) -> ndarray:
     result = np.zeros(points.shape, np.promote_types(grad_out.dtype, np.float32))
     for b, n, k in np.ndindex(idx.shape):
         result[b, idx[b, n, k]] += weight[b, n, k] * grad_out[b, n].astype(result.dtype)
     return result.astype(grad_out.dtype)
 
 
-def _widened(xyz):
+def _widened(xyz: ndarray) -> ndarray:
     return xyz.astype(np.promote_types(xyz.dtype, np.float32))
 
 
-def _candidates(xyz, b, lengths):
+def _candidates(xyz: ndarray, b: Any, lengths: Any) -> ndarray:
     cloud = xyz[b, : xyz.shape[1] if lengths is None else lengths[b]]
     return np.flatnonzero(np.isfinite(cloud).all(axis=1))
 
 
-def _squared(points, at):
+def _squared(points: ndarray, at: ndarray) -> Any:
     with np.errstate(over="ignore"):
         return sum(gap * gap for gap in (_widened(points) - _widened(at)).T)
 
 
-def farthest_point_sample(npoint, xyz, start=0, lengths=None):
+def farthest_point_sample(
+    npoint: int, xyz: ndarray, start: Any = 0, lengths: Any = None
+) -> ndarray:
     result = np.zeros((len(xyz), npoint), np.int32)
     result[:, 0] = start
     for b in range(len(xyz)):
@@ -81,7 +91,7 @@ def farthest_point_sample(npoint, xyz, start=0, lengths=None):
     return result
 
 
-def _searches(xyz, queries, lengths):
+def _searches(xyz: ndarray, queries: ndarray, lengths: Any) -> Iterator[tuple]:
     for b in range(len(xyz)):
         ids = _candidates(xyz, b, lengths)
         for m, query in enumerate(queries[b]):
@@ -89,7 +99,7 @@ def _searches(xyz, queries, lengths):
                 yield (b, m), ids, _squared(xyz[b, ids], query)
 
 
-def knn_point(k, xyz, queries, lengths=None):
+def knn_point(k: int, xyz: ndarray, queries: ndarray, lengths: Any = None) -> tuple:
     distances = np.full((*queries.shape[:2], k), np.inf, _widened(xyz).dtype)
     idx = np.zeros(distances.shape, np.int32)
     for position, ids, squared in _searches(xyz, queries, lengths):
@@ -99,11 +109,18 @@ def knn_point(k, xyz, queries, lengths=None):
     return distances, idx
 
 
-def three_nn(queries, known, lengths=None):
+def three_nn(queries: ndarray, known: ndarray, lengths: Any = None) -> tuple:
     return knn_point(3, known, queries, lengths)
 
 
-def chamfer_distance(a, b, a_lengths=None, b_lengths=None, squared=True, one_way=False):
+def chamfer_distance(
+    a: ndarray,
+    b: Any,
+    a_lengths: Any = None,
+    b_lengths: Any = None,
+    squared: bool = True,
+    one_way: bool = False,
+) -> ndarray:
     result = np.zeros(len(a), _widened(a).dtype)
     for xyz, queries, lengths, counts in (
         (b, a, b_lengths, a_lengths),
@@ -117,7 +134,9 @@ def chamfer_distance(a, b, a_lengths=None, b_lengths=None, squared=True, one_way
     return result
 
 
-def query_ball_point(radius, nsample, xyz, queries, lengths=None):
+def query_ball_point(
+    radius: float, nsample: int, xyz: ndarray, queries: ndarray, lengths: Any = None
+) -> tuple:
     idx = np.zeros((*queries.shape[:2], nsample), np.int32)
     count = np.zeros(queries.shape[:2], np.int32)
     for position, ids, squared in _searches(xyz, queries, lengths):
@@ -128,14 +147,22 @@ def query_ball_point(radius, nsample, xyz, queries, lengths=None):
     return idx, count
 
 
-def _centred(window, n_fft):
+def _centred(window: ndarray, n_fft: int) -> ndarray:
     padded, left = np.zeros(n_fft), (n_fft - len(window)) // 2
     padded[left : left + len(window)] = window
     return padded
 
 
-def _complex_stft(x, window, n_fft, hop, center=True, pad_mode="reflect", normalized=False):
-    mode = {"replicate": "edge", "circular": "wrap"}.get(pad_mode, pad_mode)
+def _complex_stft(
+    x: ndarray,
+    window: ndarray,
+    n_fft: int,
+    hop: int,
+    center: bool = True,
+    pad_mode: str = "reflect",
+    normalized: Any = False,
+) -> ndarray:
+    mode: Any = {"replicate": "edge", "circular": "wrap"}.get(pad_mode, pad_mode)
     padded = np.pad(
         x.astype(np.float64), [(0, 0)] * (x.ndim - 1) + [(n_fft // 2 * center,) * 2], mode
     )
@@ -143,45 +170,55 @@ def _complex_stft(x, window, n_fft, hop, center=True, pad_mode="reflect", normal
     return np.fft.rfft(frames).swapaxes(-1, -2) / _divisor(normalized, window, n_fft)
 
 
-def _divisor(normalized, window, n_fft):
+def _divisor(normalized: Any, window: ndarray, n_fft: int) -> float:
     return {False: 1, True: n_fft, "window": (window.astype(np.float64) ** 2).sum()}[
         normalized
     ] ** 0.5
 
 
-def _as_complex(pairs):
+def _as_complex(pairs: ndarray) -> ndarray:
     return pairs[..., 0].astype(np.float64) + 1j * pairs[..., 1].astype(np.float64)
 
 
-def _as_pairs(z, dtype):
+def _as_pairs(z: ndarray, dtype: Any) -> ndarray:
     return np.stack([z.real, z.imag], -1).astype(dtype)
 
 
-def complex_multiply(a, b):
+def complex_multiply(a: ndarray, b: Any) -> ndarray:
     return _as_pairs(_as_complex(a) * _as_complex(b), a.dtype)
 
 
-def complex_abs(z):
+def complex_abs(z: ndarray) -> ndarray:
     return np.abs(_as_complex(z)).astype(z.dtype)
 
 
-def complex_angle(z):
+def complex_angle(z: ndarray) -> ndarray:
     return np.angle(_as_complex(z)).astype(z.dtype)
 
 
-def complex_polar(magnitude, angle):
+def complex_polar(magnitude: ndarray, angle: ndarray) -> ndarray:
     return _as_pairs(magnitude * np.exp(1j * angle.astype(np.float64)), angle.dtype)
 
 
-def stft(x, window, *arguments, **options):
+def stft(x: ndarray, window: ndarray, *arguments: Any, **options: Any) -> ndarray:
     return _as_pairs(_complex_stft(x, window, *arguments, **options), x.dtype)
 
 
-def spectrogram(x, window, *arguments, power=2.0, **options):
+def spectrogram(
+    x: ndarray, window: ndarray, *arguments: Any, power: float = 2.0, **options: Any
+) -> ndarray:
     return (np.abs(_complex_stft(x, window, *arguments, **options)) ** power).astype(x.dtype)
 
 
-def istft(spectrum, window, n_fft, hop, center=True, normalized=False, length=None):
+def istft(
+    spectrum: ndarray,
+    window: ndarray,
+    n_fft: int,
+    hop: int,
+    center: bool = True,
+    normalized: Any = False,
+    length: int | None = None,
+) -> ndarray:
     """A sample that no window covers is 0."""
     z = _as_complex(spectrum) * _divisor(normalized, window, n_fft)
     frames = np.fft.irfft(z.swapaxes(-1, -2), n_fft)
@@ -199,7 +236,13 @@ def istft(spectrum, window, n_fft, hop, center=True, normalized=False, length=No
     return result.astype(spectrum.dtype)
 
 
-def round_to_bfloat16(values):
+def token_nll(logits: ndarray, labels: ndarray) -> tuple:
+    picked = np.take_along_axis(logits, labels[..., None], -1)[..., 0]
+    total = (np.log(np.exp(logits.astype(np.float64)).sum(-1)) - picked).sum()
+    return np.asarray(total, logits.dtype), np.asarray(labels.size, np.int32)
+
+
+def round_to_bfloat16(values: ndarray) -> ndarray:
     """The nearest bfloat16 values, ties to even, as float32."""
     values = np.asarray(values, np.float32)
     bits = values.view(np.uint32).astype(np.uint64)

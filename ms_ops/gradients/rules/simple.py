@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from mindspore import Tensor, ops
-from mindspore.ops import auto_generate as kernels
 
+from ...compat.private import kernels
 from ...compat.tensors import cast, reshape, shape_of
 
 __all__ = ["cast", "kernels", "reshape", "shape_of"]

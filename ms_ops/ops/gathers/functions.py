@@ -11,7 +11,14 @@ from typing import Any
 
 from mindspore import Tensor
 
-from ...dispatch import Checks, NativeKernel, Op, PerTarget, needs_gradient, operator
+from ...dispatch import (
+    Checks,
+    NativeKernel,
+    Op,
+    needs_gradient,
+    operator,
+)
+from ...lowering import Lowered
 from ...spec import FLOATS, INDICES, Function, Shape, Spec, agree, sum_dtype
 from . import primitives
 
@@ -43,18 +50,16 @@ def _index_check(check: Checks, count: int) -> Function:
     return check_values
 
 
-def _declare_gather(
-    op: str, symbol: str, axes: tuple[str, ...], points: Spec, idx: Spec, backend: str
-) -> Op:
+def _declare_gather(op: str, symbol: str, axes: tuple[str, ...], points: Spec, idx: Spec) -> Op:
     check = Checks(op)
     _checked_rows(check, points, idx, axes)
 
     def backward(points: Tensor, idx: Tensor, out: Tensor, dout: Tensor) -> Any:
-        return _scatter_point(points, idx, dout, backend=backend), None
+        return _scatter_point(points, idx, dout), None
 
     return Op(
         result=Spec(idx.shape + points.shape[2:], points.dtype),
-        primitives=PerTarget(primitives.gather, op, points, idx),
+        primitives=Lowered(primitives.gather, op, points, idx),
         backward=backward,
         native=NativeKernel(symbol),
         check_values=_index_check(check, points.shape[1]),
@@ -62,50 +67,48 @@ def _declare_gather(
 
 
 @operator
-def _gather_point(points: Spec, idx: Spec, *, backend: str) -> Op:
+def _gather_point(points: Spec, idx: Spec) -> Op:
     axes = ("batch", "samples")
-    return _declare_gather("gather_point", "GatherPoint", axes, points, idx, backend)
+    return _declare_gather("gather_point", "GatherPoint", axes, points, idx)
 
 
 @operator
-def _group_point(points: Spec, idx: Spec, *, backend: str) -> Op:
+def _group_point(points: Spec, idx: Spec) -> Op:
     axes = ("batch", "groups", "members")
-    return _declare_gather("group_point", "GroupPoint", axes, points, idx, backend)
+    return _declare_gather("group_point", "GroupPoint", axes, points, idx)
 
 
 @operator
-def _scatter_point(points: Spec, idx: Spec, rows: Spec, *, backend: str) -> Op:
+def _scatter_point(points: Spec, idx: Spec, rows: Spec) -> Op:
     """Adds ``rows`` into zeros of the shape of ``points``: the adjoint of both gathers."""
     gather = _gather_point if len(idx.shape) == 2 else _group_point
 
     def backward(points: Tensor, idx: Tensor, rows: Tensor, out: Tensor, dout: Tensor) -> Any:
-        return None, None, gather(dout, idx, backend=backend)
+        return None, None, gather(dout, idx)
 
     return Op(
         result=Spec(points.shape, rows.dtype),
-        primitives=PerTarget(primitives.scatter, points, idx, rows),
+        primitives=Lowered(primitives.scatter, points, idx, rows),
         backward=backward,
         native=NativeKernel("ScatterPoint"),
     )
 
 
 @operator
-def _three_interpolate(points: Spec, idx: Spec, weight: Spec, *, backend: str) -> Op:
+def _three_interpolate(points: Spec, idx: Spec, weight: Spec) -> Op:
     check = Checks("three_interpolate")
     shape = _checked_corners(check, points, idx, weight)
 
     def backward(points: Tensor, idx: Tensor, weight: Tensor, out: Tensor, dout: Tensor) -> Any:
         return (
-            three_interpolate_grad(points, idx, weight, dout, backend=backend)
-            if needs_gradient(points)
-            else None,
+            three_interpolate_grad(points, idx, weight, dout) if needs_gradient(points) else None,
             None,
-            _three_dot(points, idx, dout, backend=backend) if needs_gradient(weight) else None,
+            _three_dot(points, idx, dout) if needs_gradient(weight) else None,
         )
 
     return Op(
         result=Spec(shape, points.dtype),
-        primitives=PerTarget(primitives.three_interpolate, points, idx, weight),
+        primitives=Lowered(primitives.three_interpolate, points, idx, weight),
         backward=backward,
         native=NativeKernel("ThreeInterpolate"),
         casts={"weight": sum_dtype(points.dtype)},
@@ -114,9 +117,7 @@ def _three_interpolate(points: Spec, idx: Spec, weight: Spec, *, backend: str) -
 
 
 @operator
-def _three_interpolate_grad(
-    points: Spec, idx: Spec, weight: Spec, grad_out: Spec, *, backend: str
-) -> Op:
+def _three_interpolate_grad(points: Spec, idx: Spec, weight: Spec, grad_out: Spec) -> Op:
     check = Checks("three_interpolate_grad")
     shape = _checked_corners(check, points, idx, weight)
     check.tensor("grad_out", grad_out, FLOATS)
@@ -128,13 +129,13 @@ def _three_interpolate_grad(
         return (
             None,
             None,
-            _three_dot(dout, idx, grad_out, backend=backend),
-            three_interpolate(dout, idx, weight, backend=backend),
+            _three_dot(dout, idx, grad_out),
+            three_interpolate(dout, idx, weight),
         )
 
     return Op(
         result=Spec(points.shape, grad_out.dtype),
-        primitives=PerTarget(primitives.three_interpolate_grad, points, idx, weight, grad_out),
+        primitives=Lowered(primitives.three_interpolate_grad, points, idx, weight, grad_out),
         backward=backward,
         native=NativeKernel("ThreeInterpolateGrad"),
         casts={"weight": sum_dtype(grad_out.dtype)},
@@ -144,19 +145,19 @@ def _three_interpolate_grad(
 
 
 @operator
-def _three_dot(points: Spec, idx: Spec, rows: Spec, *, backend: str) -> Op:
+def _three_dot(points: Spec, idx: Spec, rows: Spec) -> Op:
     """Each row times each of its three points: the adjoint of interpolation in the weights."""
 
     def backward(points: Tensor, idx: Tensor, rows: Tensor, out: Tensor, dout: Tensor) -> Any:
         return (
-            three_interpolate_grad(points, idx, dout, rows, backend=backend),
+            three_interpolate_grad(points, idx, dout, rows),
             None,
-            three_interpolate(points, idx, dout, backend=backend),
+            three_interpolate(points, idx, dout),
         )
 
     return Op(
         result=Spec(idx.shape, sum_dtype(points.dtype)),
-        primitives=PerTarget(primitives.three_dot, points, idx, rows),
+        primitives=Lowered(primitives.three_dot, points, idx, rows),
         backward=backward,
         native=NativeKernel("ThreeDot"),
     )

@@ -8,25 +8,44 @@ from typing import Any
 import mindspore as ms
 from mindspore import Tensor
 
-from ...dispatch import CannKernel, Checks, NativeKernel, Op, PerTarget, operator
-from ...spec import FLOATS, Spec
+from ...dispatch import (
+    CannKernel,
+    Checks,
+    Form,
+    NativeKernel,
+    Op,
+    PerTarget,
+    flushing_operator,
+)
+from ...lowering import Device, Lowered
+from ...spec import FLOATS, Shape, Spec
 from ..broadcast import broadcast_shape, sum_like
 from ..cann_limits import ACLNN_ERR_PARAM_INVALID, CANN_FLOATS, Contract
-from . import akg, primitives
+from . import akg
 
 _DTYPES = (*FLOATS, ms.int32, ms.int8, ms.uint8)
 
 
-@operator
-def _relu(x: Spec, *, backend: str) -> Op:
+def _rectified(x: Spec, device: Device) -> Form:
+    device.require_dtype("relu", "x", x, float64=True)
+    return device.rectifier(x)
+
+
+def _masked(x: Spec, y: Spec, shape: Shape, device: Device) -> Form:
+    device.require_dtype("relu_grad_v3", "x", x, float64=True)
+    return device.masker(x, y, shape)
+
+
+@flushing_operator
+def _relu(x: Spec) -> Op:
     Checks("relu").tensor("x", x, _DTYPES)
 
     def backward(x: Tensor, out: Tensor, dout: Tensor) -> tuple[Tensor]:
-        return (relu_grad_v3(x, dout, backend=backend),)
+        return (relu_grad_v3(x, dout),)
 
     return Op(
         result=x,
-        primitives=PerTarget(primitives.relu, x),
+        primitives=Lowered(_rectified, x),
         backward=backward,
         native=NativeKernel("Relu"),
         akg=PerTarget(akg.mask, x, None, x.shape),
@@ -54,16 +73,16 @@ def check_for_cann(name: str, x: Any, y: Any) -> None:
             check.shape("y", y, x.shape, "of 'x', or one element")
 
 
-@operator
-def _relu_grad_v3(x: Spec, y: Spec, *, backend: str) -> Op:
+@flushing_operator
+def _relu_grad_v3(x: Spec, y: Spec) -> Op:
     result = checked_result(Checks("relu_grad_v3"), x, y)
 
     def backward(x: Tensor, y: Tensor, out: Tensor, dout: Tensor) -> tuple[None, Tensor]:
-        return None, sum_like(relu_grad_v3(x, dout, backend=backend), y)
+        return None, sum_like(relu_grad_v3(x, dout), y)
 
     return Op(
         result=result,
-        primitives=PerTarget(primitives.relu_grad_v3, x, y, result.shape),
+        primitives=Lowered(_masked, x, y, result.shape),
         backward=backward,
         native=NativeKernel("ReluGradV3"),
         akg=PerTarget(akg.mask, x, y, result.shape),
@@ -71,9 +90,6 @@ def _relu_grad_v3(x: Spec, y: Spec, *, backend: str) -> Op:
             "aclnnReluGradV3", ("x", "y"), (), partial(check_for_cann, "relu_grad_v3", x, y)
         ),
     )
-
-
-_relu.planner.may_flush = _relu_grad_v3.planner.may_flush = True
 
 
 def relu(x: Tensor, *, backend: str | None = None) -> Tensor:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 from mindspore import Tensor
 
 from ...dispatch import Checks, OperatorCell
 from .chamfer import chamfer_distance
 from .checks import checked_radius
-from .functions import EXACT, farthest_point_sample, knn_point, query_ball_point, three_nn
+from .functions import _query_ball_point, farthest_point_sample, knn_point, three_nn
 
 
 class FarthestPointSample(OperatorCell):
@@ -38,20 +39,20 @@ class QueryBallPoint(OperatorCell):
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
-        # A graph would round a Python float to float32, but leaves text alone.
+        # A graph would round a Python float to float32, but leaves an int alone.
         if name == "radius":
-            self.exact_radius: Any = f"{EXACT}{float(value)!r}"
+            self.radius_bits = int(np.float64(value).view(np.int64))
 
     def __setstate__(self, state: Any) -> None:
         super().__setstate__(state)
-        # A pickle of version 0.1 has no exact_radius.
+        # An older pickle has no radius_bits.
         self.radius = self.radius
 
     def construct(
         self, xyz: Tensor, queries: Tensor, lengths: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        return query_ball_point(
-            self.exact_radius, self.nsample, xyz, queries, lengths=lengths, backend=self.backend
+        return _query_ball_point(
+            self.radius_bits, self.nsample, xyz, queries, lengths, True, backend=self.backend
         )
 
 

@@ -9,22 +9,20 @@ import mindspore as ms
 import numpy as np
 from mindspore import Tensor, ops
 
-from ...dispatch import Checks, NativeKernel, Op, PerTarget, operator
-from ...dispatch.choice import Request
-from ...dispatch.planning import Planner
+from ...dispatch import Checks, Composite, NativeKernel, Op, operator
+from ...lowering import Device, Lowered, device_of, prims
 from ...spec import Function, Spec, Target, sum_dtype
-from .. import prims
 from ..broadcast import multiply
 from .checks import check_cloud, check_on_host, checked_queries
 from .distances import with_gradient
 from .functions import declare_nearest
-from .primitives import lengths_checker
+from .primitives import lengths_checker, point_numbers
 
 _power, _sqrt = ops.Pow(), ops.Sqrt()
 
 
 @operator
-def _chamfer_distance(xyz: Spec, queries: Spec, lengths: Spec | None, name: str) -> Op:
+def _chamfer_distance__search(xyz: Spec, queries: Spec, lengths: Spec | None, name: str) -> Op:
     """One of the two searches. ``name`` is that of ``xyz`` for the caller."""
     check = Checks("chamfer_distance")
     search = declare_nearest(check, f"ChamferSearch{name.upper()}", name, 1, xyz, queries, lengths)
@@ -39,15 +37,16 @@ def _lengths_check(cloud: Spec, name: str) -> Function:
 
 
 @operator
-def _raised(squared: Spec, power: float, factor: float) -> Op:
+def _raised(squared: Spec, power: float, factor: float, *, target: Target) -> Op:
     """``factor * squared ** power``. A negative power of 0 is 0, as a root's gradient is."""
+    device = device_of(target)
     least = np.finfo(np.float64 if squared.dtype == ms.float64 else np.float32).tiny
     zero, least, exponent, scale = (Tensor(x, squared.dtype) for x in (0, least, power, factor))
 
     def forward(squared: Tensor) -> Tensor:
         if power == 0.5:
             return _sqrt(squared)
-        return prims.select(squared < least, zero, _power(squared, exponent) * scale)
+        return device.select(squared < least, zero, _power(squared, exponent) * scale)
 
     def backward(squared: Tensor, out: Tensor, dout: Tensor) -> tuple[Tensor]:
         return (multiply(dout, _raised(squared, power - 1, factor * power, backend="primitives")),)
@@ -55,26 +54,24 @@ def _raised(squared: Spec, power: float, factor: float) -> Op:
     return Op(squared, forward, backward)
 
 
-def _real_points(rows: Spec, lengths: Spec | None) -> Function:
+def _real_points(rows: Spec, lengths: Spec | None, device: Device) -> Function:
     """Returns ``(rows, lengths) -> which are real, (B, N, 1), and how many, (B,)``."""
-    checked = lengths_checker(rows, lengths)
+    checked = lengths_checker(rows, lengths, device)
 
     def real(rows: Tensor, lengths: Tensor | None) -> tuple[Tensor, Tensor]:
         lengths = checked(rows, lengths)
-        numbers = prims.cast(prims.arange(0, prims.shape_of(rows)[1], 1), ms.int32)
-        return prims.expand(numbers < prims.expand(lengths, 1), 2), lengths
+        return prims.expand(point_numbers(device, rows) < prims.expand(lengths, 1), 2), lengths
 
     return real
 
 
-def _means_form(rows: Spec, lengths: Spec | None, target: Target) -> Function:
-    real, dtype = _real_points(rows, lengths), rows.dtype
-    # The CPU's ReduceSum adds term by term, which loses digits on a large cloud.
-    wide, zero = ms.float64 if target.device == "CPU" else dtype, Tensor(0, dtype)
+def _means_form(rows: Spec, lengths: Spec | None, device: Device) -> Function:
+    real, dtype = _real_points(rows, lengths, device), rows.dtype
+    wide, zero = device.long_sum_dtype(dtype), Tensor(0, dtype)
 
     def forward(rows: Tensor, lengths: Tensor | None, base: Tensor | None) -> Tensor:
         kept, counts = real(rows, lengths)
-        sums = prims.reduce_sum(prims.cast(prims.select(kept, rows, zero), wide), (1, 2))
+        sums = device.sum(prims.cast(device.select(kept, rows, zero), wide), (1, 2))
         means = prims.cast(sums / prims.cast(counts, wide), dtype)
         return means if base is None else base + means
 
@@ -82,43 +79,44 @@ def _means_form(rows: Spec, lengths: Spec | None, target: Target) -> Function:
 
 
 @operator
-def _row_means(rows: Spec, lengths: Spec | None, base: Spec | None, *, backend: str) -> Op:
+def _row_means(rows: Spec, lengths: Spec | None, base: Spec | None) -> Op:
     def backward(
         rows: Tensor, lengths: Tensor | None, base: Tensor | None, out: Tensor, dout: Tensor
     ) -> Any:
-        return _row_shares(rows, lengths, dout, backend=backend), None, dout
+        return _row_shares(rows, lengths, dout), None, dout
 
     kernel = NativeKernel("RowMeans", ("rows", "lengths", "base"))
     # No search has seen `a_lengths` in a one-way call.
     check_values = _lengths_check(rows, "a") if base is None else None
-    form = PerTarget(_means_form, rows, lengths)
+    form = Lowered(_means_form, rows, lengths)
     return Op(Spec(rows.shape[:1], rows.dtype), form, backward, kernel, check_values=check_values)
 
 
 @operator
-def _row_shares(like: Spec, lengths: Spec | None, totals: Spec, *, backend: str) -> Op:
+def _row_shares(like: Spec, lengths: Spec | None, totals: Spec, *, target: Target) -> Op:
     """The adjoint of ``_row_means``."""
-    real, dtype, zero = _real_points(like, lengths), like.dtype, Tensor(0, like.dtype)
+    device = device_of(target)
+    real, dtype, zero = _real_points(like, lengths, device), like.dtype, Tensor(0, like.dtype)
 
     def forward(like: Tensor, lengths: Tensor | None, totals: Tensor) -> Tensor:
         kept, counts = real(like, lengths)
-        return prims.select(
+        return device.select(
             kept, prims.expand(prims.expand(totals / prims.cast(counts, dtype), 1), 1), zero
         )
 
     def backward(
         like: Tensor, lengths: Tensor | None, totals: Tensor, out: Tensor, dout: Tensor
     ) -> Any:
-        return None, None, _row_means(dout, lengths, None, backend=backend)
+        return None, None, _row_means(dout, lengths, None)
 
     return Op(like, forward, backward, NativeKernel("RowShares", ("like", "lengths", "totals")))
 
 
-@Planner
-def _plan_chamfer(
-    a: Any, b: Any, a_lengths: Any, b_lengths: Any, squared: Any, one_way: Any, request: Request
-) -> Function:
-    check, backend = Checks("chamfer_distance"), request.named
+@operator
+def _chamfer_distance(
+    a: Any, b: Any, a_lengths: Any, b_lengths: Any, squared: Any, one_way: Any
+) -> Composite:
+    check = Checks("chamfer_distance")
     check_cloud(check, "a", a, a_lengths, "a_lengths")
     check_cloud(check, "b", b, b_lengths, "b_lengths")
     checked_queries(check, "a", a, b, 1, "b")
@@ -126,19 +124,19 @@ def _plan_chamfer(
     widen_a, widen_b = (prims.converter(x.dtype, sum_dtype(x.dtype)) for x in (a, b))
 
     def distances(xyz: Tensor, queries: Tensor, lengths: Tensor | None, name: str) -> Tensor:
-        found, idx = _chamfer_distance(xyz, queries, lengths, name, backend=backend)
-        found = with_gradient(xyz, queries, idx, found, backend=backend)
+        found, idx = _chamfer_distance__search(xyz, queries, lengths, name)
+        found = with_gradient(xyz, queries, idx, found)
         return found if is_squared else _raised(found, 0.5, 1.0, backend="primitives")
 
     def run(a: Tensor, b: Tensor, a_lengths: Tensor | None, b_lengths: Tensor | None) -> Tensor:
         # Once for both directions, so that the gradients of half types add before they are rounded.
         a, b = widen_a(a), widen_b(b)
-        there = _row_means(distances(b, a, b_lengths, "b"), a_lengths, None, backend=backend)
+        there = _row_means(distances(b, a, b_lengths, "b"), a_lengths, None)
         if is_one_way:
             return there
-        return _row_means(distances(a, b, a_lengths, "a"), b_lengths, there, backend=backend)
+        return _row_means(distances(a, b, a_lengths, "a"), b_lengths, there)
 
-    return run
+    return Composite(run)
 
 
 def chamfer_distance(
@@ -176,5 +174,4 @@ def chamfer_distance(
         >>> ms_ops.chamfer_distance(ms.Tensor([[[0.0], [3.0]]]), ms.Tensor([[[1.0]]])).tolist()
         [3.5]
     """
-    plan = _plan_chamfer(a, b, a_lengths, b_lengths, squared, one_way, backend)
-    return plan(a, b, a_lengths, b_lengths)
+    return _chamfer_distance(a, b, a_lengths, b_lengths, squared, one_way, backend=backend)

@@ -9,14 +9,20 @@ import mindspore as ms
 import numpy as np
 from mindspore import Tensor
 
-from ...dispatch import Checks, Integers, NativeKernel, Op, PerTarget, operator
+from ...dispatch import (
+    Checks,
+    Integers,
+    NativeKernel,
+    Op,
+    operator,
+)
+from ...lowering import Looping
 from ...spec import Function, Spec, sum_dtype
 from . import primitives
 from .checks import check_cloud, check_on_host, check_start, checked_queries, checked_radius
 from .distances import with_gradient
 
 _ONNX_LACKS = "loop or ordered search"
-EXACT = "exactly "
 _ROUNDED_RADIUS = (
     "MindSpore's graph compiler computes and compares Python floats in float32, so for float64 "
     "coordinates the 'radius' may be rounded. A QueryBallPoint Cell keeps its radius exactly."
@@ -56,7 +62,7 @@ def _farthest_point_sample(npoint: Any, xyz: Spec, start: Any, lengths: Spec | N
 
     return Op(
         result=Spec((xyz.shape[0], npoint), ms.int32),
-        primitives=PerTarget(primitives.farthest_point_sample, xyz, lengths, start, npoint),
+        primitives=Looping(npoint, primitives.farthest_point_sample, xyz, lengths, start, npoint),
         backward=None,
         native=NativeKernel("FarthestPointSample", ("xyz", "lengths", Integers([npoint]), first)),
         casts={"xyz": sum_dtype(xyz.dtype)},
@@ -73,7 +79,7 @@ def declare_nearest(
     shape, dtype = checked_queries(check, name, xyz, queries, k), sum_dtype(xyz.dtype)
     return Op(
         result=(Spec(shape, dtype), Spec(shape, ms.int32)),
-        primitives=PerTarget(primitives.knn_point, check.op, xyz, lengths, queries, k),
+        primitives=Looping(k, primitives.knn_point, check.op, xyz, lengths, queries, k),
         backward=None,
         native=NativeKernel(symbol, ("xyz", "lengths", Integers([k]), "queries")),
         casts={"xyz": dtype, "queries": dtype},
@@ -99,19 +105,19 @@ def _three_nn(xyz: Spec, queries: Spec, lengths: Spec | None, differentiable: An
 
 @operator
 def _query_ball_point(
-    radius: Any, nsample: Any, xyz: Spec, queries: Spec, lengths: Spec | None
+    radius: Any, nsample: Any, xyz: Spec, queries: Spec, lengths: Spec | None, in_bits: bool
 ) -> Op:
+    """With ``in_bits``, the radius is the bits of a float64, as an int that no graph rounds."""
     check = Checks("query_ball_point")
-    # The Cell passes its radius as text, which no graph rounds.
     is_exact = not isinstance(radius, float)
-    radius = float(radius[len(EXACT) :]) if str(radius).startswith(EXACT) else radius
+    radius = float(np.int64(radius).view(np.float64)) if in_bits else radius
     radius, nsample = checked_radius(check, radius), check.integer("nsample", nsample, 1)
     check_cloud(check, "xyz", xyz, lengths)
     shape, dtype = checked_queries(check, "xyz", xyz, queries, nsample), sum_dtype(xyz.dtype)
     limit = _squared_limit(radius, dtype)
     return Op(
         result=(Spec(shape, ms.int32), Spec(shape[:2], ms.int32)),
-        primitives=PerTarget(primitives.query_ball_point, xyz, lengths, queries, nsample, limit),
+        primitives=Looping(1, primitives.query_ball_point, xyz, lengths, queries, nsample, limit),
         backward=None,
         native=NativeKernel(
             "QueryBallPoint", ("xyz", "lengths", Integers([nsample]), "queries", limit)
@@ -185,7 +191,7 @@ def query_ball_point(
         >>> idx.asnumpy().tolist(), count.asnumpy().tolist()
         ([[[1, 2, 1]]], [[2]])
     """
-    return _query_ball_point(radius, nsample, xyz, queries, lengths, backend=backend)
+    return _query_ball_point(radius, nsample, xyz, queries, lengths, False, backend=backend)
 
 
 def knn_point(

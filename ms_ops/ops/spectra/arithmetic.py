@@ -7,91 +7,103 @@ from typing import Any
 import mindspore as ms
 from mindspore import Tensor, ops
 
-from ...dispatch import Checks, NativeKernel, Op, needs_gradient, operator
-from ...dispatch.choice import Request
-from ...dispatch.planning import Planner
-from ...spec import FLOATS, Function, Spec, is_dynamic, sum_dtype
-from .. import devices, prims
+from ...dispatch import (
+    Checks,
+    Composite,
+    NativeKernel,
+    Op,
+    needs_gradient,
+    operator,
+)
+from ...lowering import Device, device_of, prims
+from ...spec import FLOATS, Function, Spec, Target, is_dynamic, sum_dtype
 from ..broadcast import broadcast_like, broadcast_shape
 from .pairs import _dot_pairs, _magnitude, _radial, _scale_pairs, number
 
-_atan2, _cos, _sin, _equal = ops.Atan2(), ops.Cos(), ops.Sin(), ops.Equal()
+_cos, _sin = ops.Cos(), ops.Sin()
 _FIRST, _SECOND = Tensor(0, ms.int32), Tensor(1, ms.int32)
 _UNUSED = number(0)
 
 
-def _parts(pairs: Tensor) -> tuple[Tensor, Tensor]:
+def _parts(device: Device, pairs: Tensor) -> tuple[Tensor, Tensor]:
     last = len(prims.shape_of(pairs)) - 1
-    return prims.gather(pairs, _FIRST, last), prims.gather(pairs, _SECOND, last)
+    return device.take(pairs, _FIRST, last), device.take(pairs, _SECOND, last)
 
 
 @operator
-def _multiply_pairs(a: Spec, b: Spec, sign: float, *, backend: str) -> Op:
+def _multiply_pairs(a: Spec, b: Spec, sign: float, *, target: Target) -> Op:
     """With a ``sign`` of -1, the product with the conjugate of ``b``."""
 
+    device = device_of(target)
+
     def forward(a: Tensor, b: Tensor) -> Tensor:
-        (real, imaginary), (other_real, other) = _parts(a), _parts(b)
+        (real, imaginary), (other_real, other) = _parts(device, a), _parts(device, b)
         other = other if sign > 0 else -other
-        return prims.stack_last(
+        return device.stack_last(
             (real * other_real - imaginary * other, real * other + imaginary * other_real)
         )
 
     def backward(a: Tensor, b: Tensor, out: Tensor, dout: Tensor) -> Any:
         for_a, for_b = None, None
         if needs_gradient(a):
-            for_a = _multiply_pairs(dout, b, -sign, backend=backend)
+            for_a = _multiply_pairs(dout, b, -sign)
         if needs_gradient(b):
             first, second = (dout, a) if sign > 0 else (a, dout)
-            for_b = _multiply_pairs(first, second, -1.0, backend=backend)
+            for_b = _multiply_pairs(first, second, -1.0)
         return for_a, for_b
 
     return Op(a, forward, backward, NativeKernel("MultiplyPairs", ("a", "b", number(sign))))
 
 
 @operator
-def _turn(pairs: Spec, sign: float, *, backend: str) -> Op:
+def _turn(pairs: Spec, sign: float, *, target: Target) -> Op:
     """The product with ``sign * i``."""
 
+    device = device_of(target)
+
     def forward(pairs: Tensor) -> Tensor:
-        real, imaginary = _parts(pairs)
-        return prims.stack_last((-imaginary, real) if sign > 0 else (imaginary, -real))
+        real, imaginary = _parts(device, pairs)
+        return device.stack_last((-imaginary, real) if sign > 0 else (imaginary, -real))
 
     def backward(pairs: Tensor, out: Tensor, dout: Tensor) -> tuple[Tensor]:
-        return (_turn(dout, -sign, backend=backend),)
+        return (_turn(dout, -sign),)
 
     return Op(pairs, forward, backward, NativeKernel("TurnPairs", ("pairs", _UNUSED, number(sign))))
 
 
 @operator
-def _complex_angle(z: Spec, *, backend: str) -> Op:
+def _angle(z: Spec, *, target: Target) -> Op:
+    device = device_of(target)
     zero = Tensor(0, z.dtype)
 
     def forward(z: Tensor) -> Tensor:
-        real, imaginary = _parts(z)
-        silent = prims.logical_and(_equal(real, zero), _equal(imaginary, zero))
-        return prims.select(silent, zero, _atan2(imaginary, real))
+        real, imaginary = _parts(device, z)
+        silent = prims.logical_and(prims.equal(real, zero), prims.equal(imaginary, zero))
+        return device.select(silent, zero, device.atan2(imaginary, real))
 
     def backward(z: Tensor, out: Tensor, dout: Tensor) -> tuple[Tensor]:
-        slopes = _turn(_radial(z, -2.0, 1.0, backend=backend), 1.0, backend=backend)
-        return (_scale_pairs(slopes, dout, 1.0, backend=backend),)
+        slopes = _turn(_radial(z, -2.0, 1.0), 1.0)
+        return (_scale_pairs(slopes, dout, 1.0),)
 
     kernel = NativeKernel("Angle", ("z", _UNUSED, number(1)))
     return Op(Spec(z.shape[:-1], z.dtype), forward, backward, kernel)
 
 
 @operator
-def _phasor(angle: Spec, *, backend: str) -> Op:
+def _phasor(angle: Spec, *, target: Target) -> Op:
+    device = device_of(target)
+
     def forward(angle: Tensor) -> Tensor:
-        return prims.stack_last((_cos(angle), _sin(angle)))
+        return device.stack_last((_cos(angle), _sin(angle)))
 
     def backward(angle: Tensor, out: Tensor, dout: Tensor) -> tuple[Tensor]:
-        slopes = _turn(_phasor(angle, backend=backend), 1.0, backend=backend)
-        return (_dot_pairs(slopes, dout, 1.0, backend=backend),)
+        slopes = _turn(_phasor(angle), 1.0)
+        return (_dot_pairs(slopes, dout, 1.0),)
 
     return Op(Spec((*angle.shape, 2), angle.dtype), forward, backward, NativeKernel("Phasor"))
 
 
-def _checked(op: str, request: Request, are_pairs: bool, **operands: Any) -> tuple[Function, ...]:
+def _checked(op: str, target: Target, are_pairs: bool, **operands: Any) -> tuple[Function, ...]:
     """Returns the casts to the dtype that is computed in, and back."""
     check, dtypes = Checks(op), FLOATS
     for name, spec in operands.items():
@@ -99,7 +111,7 @@ def _checked(op: str, request: Request, are_pairs: bool, **operands: Any) -> tup
             rule = "be real pairs, (..., 2), as stft gives without return_complex"
             raise TypeError(check.message(name, rule, spec))
         dtypes = (check.tensor(name, spec, dtypes).dtype,)  # type: ignore[assignment]
-        devices.require_served(op, name, spec, request.target)
+        device_of(target).require_dtype(op, name, spec)
         fits = not are_pairs or spec.shape[-1:] == (2,)
         check.require(
             fits, name, "have the shape (..., 2), of real and imaginary parts", spec.shape
@@ -124,51 +136,48 @@ def _broadcaster(op: str, **operands: Spec) -> Function:
     return broadcast
 
 
-@Planner
-def _plan_multiply(a: Any, b: Any, request: Request) -> Function:
-    widen, narrow = _checked("complex_multiply", request, True, a=a, b=b)
-    broadcast, backend = _broadcaster("complex_multiply", a=a, b=b), request.named
+@operator
+def _complex_multiply(a: Any, b: Any, *, target: Target) -> Composite:
+    widen, narrow = _checked("complex_multiply", target, True, a=a, b=b)
+    broadcast = _broadcaster("complex_multiply", a=a, b=b)
 
     def run(a: Tensor, b: Tensor) -> Tensor:
         a, b = broadcast(widen(a), widen(b))
-        return narrow(_multiply_pairs(a, b, 1.0, backend=backend))
+        return narrow(_multiply_pairs(a, b, 1.0))
 
-    return run
-
-
-@Planner
-def _plan_abs(z: Any, request: Request) -> Function:
-    (widen, narrow), backend = _checked("complex_abs", request, True, z=z), request.named
-
-    def run(z: Tensor) -> Tensor:
-        return narrow(_magnitude(widen(z), 1.0, 1.0, backend=backend))
-
-    return run
+    return Composite(run)
 
 
-@Planner
-def _plan_angle(z: Any, request: Request) -> Function:
-    (widen, narrow), backend = _checked("complex_angle", request, True, z=z), request.named
+@operator
+def _complex_abs(z: Any, *, target: Target) -> Composite:
+    widen, narrow = _checked("complex_abs", target, True, z=z)
 
     def run(z: Tensor) -> Tensor:
-        return narrow(_complex_angle(widen(z), backend=backend))
+        return narrow(_magnitude(widen(z), 1.0, 1.0))
 
-    return run
+    return Composite(run)
 
 
-@Planner
-def _plan_polar(magnitude: Any, angle: Any, request: Request) -> Function:
-    widen, narrow = _checked("complex_polar", request, False, magnitude=magnitude, angle=angle)
+@operator
+def _complex_angle(z: Any, *, target: Target) -> Composite:
+    widen, narrow = _checked("complex_angle", target, True, z=z)
+
+    def run(z: Tensor) -> Tensor:
+        return narrow(_angle(widen(z)))
+
+    return Composite(run)
+
+
+@operator
+def _complex_polar(magnitude: Any, angle: Any, *, target: Target) -> Composite:
+    widen, narrow = _checked("complex_polar", target, False, magnitude=magnitude, angle=angle)
     broadcast = _broadcaster("complex_polar", magnitude=magnitude, angle=angle)
-    backend = request.named
 
     def run(magnitude: Tensor, angle: Tensor) -> Tensor:
         magnitude, angle = broadcast(widen(magnitude), widen(angle))
-        return narrow(
-            _scale_pairs(_phasor(angle, backend=backend), magnitude, 1.0, backend=backend)
-        )
+        return narrow(_scale_pairs(_phasor(angle), magnitude, 1.0))
 
-    return run
+    return Composite(run)
 
 
 def complex_multiply(a: Tensor, b: Tensor, *, backend: str | None = None) -> Tensor:
@@ -190,7 +199,7 @@ def complex_multiply(a: Tensor, b: Tensor, *, backend: str | None = None) -> Ten
         >>> ms_ops.complex_multiply(ms.Tensor([1.0, 2.0]), ms.Tensor([3.0, 4.0])).tolist()
         [-5.0, 10.0]
     """
-    return _plan_multiply(a, b, backend)(a, b)
+    return _complex_multiply(a, b, backend=backend)
 
 
 def complex_abs(z: Tensor, *, backend: str | None = None) -> Tensor:
@@ -207,7 +216,7 @@ def complex_abs(z: Tensor, *, backend: str | None = None) -> Tensor:
         >>> ms_ops.complex_abs(ms.Tensor([[3.0, 4.0]])).tolist()
         [5.0]
     """
-    return _plan_abs(z, backend)(z)
+    return _complex_abs(z, backend=backend)
 
 
 def complex_angle(z: Tensor, *, backend: str | None = None) -> Tensor:
@@ -224,7 +233,7 @@ def complex_angle(z: Tensor, *, backend: str | None = None) -> Tensor:
         >>> round(ms_ops.complex_angle(ms.Tensor([0.0, 2.0])).item(), 4)
         1.5708
     """
-    return _plan_angle(z, backend)(z)
+    return _complex_angle(z, backend=backend)
 
 
 def complex_polar(magnitude: Tensor, angle: Tensor, *, backend: str | None = None) -> Tensor:
@@ -242,4 +251,4 @@ def complex_polar(magnitude: Tensor, angle: Tensor, *, backend: str | None = Non
         >>> ms_ops.complex_polar(ms.Tensor([2.0]), ms.Tensor([0.0])).tolist()
         [[2.0, 0.0]]
     """
-    return _plan_polar(magnitude, angle, backend)(magnitude, angle)
+    return _complex_polar(magnitude, angle, backend=backend)

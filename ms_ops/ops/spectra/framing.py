@@ -9,6 +9,7 @@ import mindspore as ms
 import numpy as np
 
 from ...dispatch.checks import MAX_RANK, Checks, is_integer
+from ...lowering.dft import mirror_counts
 from ...spec import COMPLEX, FLOATS, UNKNOWN, RangeError, Shape, Spec, agree
 
 PAD_MODES = ("constant", "reflect", "replicate", "circular")
@@ -58,11 +59,7 @@ class Framing(NamedTuple):
 
     def bin_scales(self) -> np.ndarray:
         scale = self.n_fft ** (-0.5 if self.normalized else -1.0 if self.inverse else 0.0)
-        return scale * (self.mirror_counts() if self.inverse else np.ones(self.bins))
-
-    def mirror_counts(self) -> np.ndarray:
-        """How many bins of a whole spectrum each bin of a one-sided one stands for."""
-        return np.where(2 * np.arange(self.bins) % self.n_fft == 0, 1.0, 2.0)
+        return scale * (mirror_counts(self.n_fft) if self.inverse else np.ones(self.bins))
 
 
 def checked_framing(

@@ -8,13 +8,12 @@ import mindspore as ms
 import numpy as np
 from mindspore import Tensor, ops
 
-from ...dispatch import Checks, Op, operator
-from ...dispatch.choice import Request
-from ...dispatch.planning import Planner
-from ...spec import COMPLEX, UNKNOWN, Function, Spec, sum_dtype
-from .. import devices, prims
+from ...dispatch import Checks, Composite, Op, operator
+from ...lowering import device_of, prims
+from ...lowering.dft import from_complex, to_complex
+from ...spec import COMPLEX, UNKNOWN, Function, Spec, Target, sum_dtype
 from ..broadcast import broadcast_like, multiply, sum_like
-from .dft import from_complex, to_complex
+from . import operators
 from .framing import (
     ALLOW_GAPS,
     check_signal,
@@ -23,7 +22,6 @@ from .framing import (
     checked_power,
     checked_uncovered,
 )
-from .operators import _istft, _spectrogram, _stft
 
 _power = ops.Pow()
 
@@ -78,12 +76,12 @@ def _window_scaler(dtype: Any, normalized: Any, power: float) -> Function:
 
 
 def _checked_call(
-    op: str, x: Any, options: tuple, window: Any, request: Request
+    op: str, x: Any, options: tuple, window: Any, target: Target
 ) -> tuple[tuple, Function]:
     """Returns the framing, and ``(x, window) -> both in the dtype that they are computed in``."""
     framing = checked_framing(Checks(op), window, *options)
     check_signal(Checks(op), x, framing)
-    devices.require_served(op, "x", x, request.target)
+    device_of(target).require_dtype(op, "x", x)
     widen = prims.converter(x.dtype, sum_dtype(x.dtype))
     weights = _window_in(sum_dtype(x.dtype), window, framing.win_length)
     normalise = _window_scaler(sum_dtype(x.dtype), options[-1], -0.5)
@@ -95,12 +93,10 @@ def _checked_call(
     return tuple(framing), operands
 
 
-@Planner
-def _plan_stft(
-    x: Any, options: tuple, window: Any, return_complex: Any, request: Request
-) -> Function:
-    framing, operands = _checked_call("stft", x, options, window, request)
-    backend, narrow = request.named, prims.converter(sum_dtype(x.dtype), x.dtype)
+@operator
+def _stft(x: Any, options: tuple, window: Any, return_complex: Any, *, target: Target) -> Composite:
+    framing, operands = _checked_call("stft", x, options, window, target)
+    narrow = prims.converter(sum_dtype(x.dtype), x.dtype)
 
     def as_complex(pairs: Tensor) -> Tensor:
         return _as_complex(pairs, backend="primitives")
@@ -109,41 +105,39 @@ def _plan_stft(
 
     def run(x: Tensor, window: Tensor | None) -> Tensor:
         x, window = operands(x, window)
-        return finish(_stft(x, window, None, framing, backend=backend))
+        return finish(operators.stft(x, window, None, framing))
 
-    return run
+    return Composite(run)
 
 
-@Planner
-def _plan_spectrogram(
-    x: Any, options: tuple, window: Any, power: Any, request: Request
-) -> Function:
-    framing, operands = _checked_call("spectrogram", x, options, window, request)
-    power, backend = checked_power(Checks("spectrogram"), power), request.named
+@operator
+def _spectrogram(x: Any, options: tuple, window: Any, power: Any, *, target: Target) -> Composite:
+    framing, operands = _checked_call("spectrogram", x, options, window, target)
+    power = checked_power(Checks("spectrogram"), power)
     narrow = prims.converter(sum_dtype(x.dtype), x.dtype)
 
     def run(x: Tensor, window: Tensor | None) -> Tensor:
         x, window = operands(x, window)
-        return narrow(_spectrogram(x, window, framing, power, backend=backend))
+        return narrow(operators.spectrogram(x, window, framing, power))
 
-    return run
+    return Composite(run)
 
 
-@Planner
-def _plan_istft(
-    spectrum: Any, options: tuple, window: Any, length: Any, uncovered: Any, request: Request
-) -> Function:
+@operator
+def _istft(
+    spectrum: Any, options: tuple, window: Any, length: Any, uncovered: Any, *, target: Target
+) -> Composite:
     check = Checks("istft")
     allows_gaps = int(checked_uncovered(check, uncovered) == "zero")
     framing = checked_framing(check, window, *options)._replace(inverse=1, allows_gaps=allows_gaps)
     frames, dtype = checked_frames(check, spectrum, framing), _real_dtype(spectrum)
-    devices.require_served("istft", "spectrum", Spec(spectrum.shape, dtype), request.target)
+    device_of(target).require_dtype("istft", "spectrum", Spec(spectrum.shape, dtype))
     length = 0 if length is None else check.integer("length", length, 1)
     gaps = framing.hop > framing.win_length and frames not in (1, UNKNOWN) and not length
     rule = f"be at most 'win_length', {framing.win_length}, or the windows leave samples uncovered"
     if gaps and not allows_gaps:
         raise ValueError(f"{check.message('hop_length', rule, framing.hop)} {ALLOW_GAPS}")
-    wide, fields, backend = sum_dtype(dtype), tuple(framing), request.named
+    wide, fields = sum_dtype(dtype), tuple(framing)
     narrow, weights = prims.converter(wide, dtype), _window_in(wide, window, framing.win_length)
 
     def as_pairs(z: Tensor) -> Tensor:
@@ -154,10 +148,10 @@ def _plan_istft(
 
     def run(spectrum: Tensor, window: Tensor | None) -> Tensor:
         window = weights(window)
-        signal = _istft(widen(spectrum), window, fields, length, backend=backend)
+        signal = operators.istft(widen(spectrum), window, fields, length)
         return narrow(rescale(signal, window))
 
-    return run
+    return Composite(run)
 
 
 def stft(
@@ -204,7 +198,7 @@ def stft(
         [[10.0, 0.0], [-2.0, 2.0], [-2.0, 0.0]]
     """
     options = (n_fft, hop_length, win_length, center, pad_mode, normalized)
-    return _plan_stft(x, options, window, return_complex, backend)(x, window)
+    return _stft(x, options, window, return_complex, backend=backend)
 
 
 def spectrogram(
@@ -243,7 +237,7 @@ def spectrogram(
         [[100.0], [8.0], [4.0]]
     """
     options = (n_fft, hop_length, win_length, center, pad_mode, normalized)
-    return _plan_spectrogram(x, options, window, power, backend)(x, window)
+    return _spectrogram(x, options, window, power, backend=backend)
 
 
 def istft(
@@ -286,4 +280,4 @@ def istft(
         [1.0, 2.0, 3.0, 4.0]
     """
     options = (n_fft, hop_length, win_length, center, "constant", normalized)
-    return _plan_istft(spectrum, options, window, length, uncovered, backend)(spectrum, window)
+    return _istft(spectrum, options, window, length, uncovered, backend=backend)

@@ -13,8 +13,8 @@ import numpy as np
 from mindspore import Tensor, ops
 
 from ...dispatch import NativeKernel, Op, operator
-from ...spec import Function, Spec
-from .. import prims
+from ...lowering import Device, device_of, prims
+from ...spec import Function, Spec, Target
 
 _power, _sqrt, _logical_or = ops.Pow(), ops.Sqrt(), ops.LogicalOr()
 
@@ -24,11 +24,11 @@ def number(value: float) -> Tensor:
     return Tensor(np.array([value], np.float64))
 
 
-def _dot(a: Tensor, b: Tensor) -> Tensor:
-    return prims.reduce_sum(a * b, len(prims.shape_of(a)) - 1)
+def _dot(device: Device, a: Tensor, b: Tensor) -> Tensor:
+    return device.sum(a * b, len(prims.shape_of(a)) - 1)
 
 
-def _measurer(dtype: Any) -> Function:
+def _measurer(dtype: Any, device: Device) -> Function:
     """Returns ``pairs -> (squares, whether a square is extreme, magnitudes)``.
 
     An extreme square may have overflowed or lost digits. Its magnitude is found at another scale.
@@ -37,30 +37,30 @@ def _measurer(dtype: Any) -> Function:
     least, most, up, down, one = (Tensor(x, dtype) for x in (1 / bound, bound, boost, 1 / boost, 1))
 
     def measure(pairs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        squares = _dot(pairs, pairs)
+        squares = _dot(device, pairs, pairs)
         small, large = squares < least, squares > most
-        scales = prims.select(small, up, prims.select(large, down, one))
-        scaled = pairs * _for_both(scales)
-        return squares, _logical_or(small, large), _sqrt(_dot(scaled, scaled)) / scales
+        scales = device.select(small, up, device.select(large, down, one))
+        scaled = pairs * _for_both(device, scales)
+        return squares, _logical_or(small, large), _sqrt(_dot(device, scaled, scaled)) / scales
 
     return measure
 
 
-def _for_both(values: Tensor) -> Tensor:
-    return prims.stack_last((values, values))
+def _for_both(device: Device, values: Tensor) -> Tensor:
+    return device.stack_last((values, values))
 
 
 def _least_normal(dtype: Any) -> Tensor:
     return Tensor(np.finfo(np.float64 if dtype == ms.float64 else np.float32).tiny, dtype)
 
 
-def magnitude_form(dtype: Any, power: float) -> Function:
+def magnitude_form(dtype: Any, power: float, device: Device) -> Function:
     """Returns ``pairs -> magnitudes ** power``. A negative power of 0, or of a subnormal, is 0."""
-    measure, least = _measurer(dtype), _least_normal(dtype)
+    measure, least = _measurer(dtype, device), _least_normal(dtype)
     zero, whole, half = (Tensor(value, dtype) for value in (0, power, power / 2))
 
     def squared(pairs: Tensor) -> Tensor:
-        return _dot(pairs, pairs)
+        return _dot(device, pairs, pairs)
 
     def plain(pairs: Tensor) -> Tensor:
         return measure(pairs)[2]
@@ -68,32 +68,33 @@ def magnitude_form(dtype: Any, power: float) -> Function:
     def raised(pairs: Tensor) -> Tensor:
         squares, extreme, lengths = measure(pairs)
         bases, exponents = (
-            prims.select(extreme, lengths, squares),
-            prims.select(extreme, whole, half),
+            device.select(extreme, lengths, squares),
+            device.select(extreme, whole, half),
         )
         found = _power(bases, exponents)
-        return prims.select(lengths < least, zero, found) if power < 0 else found
+        return device.select(lengths < least, zero, found) if power < 0 else found
 
     return {2.0: squared, 1.0: plain}.get(power, raised)
 
 
-def magnitude_pullback(power: float, factor: float, backend: str) -> Function:
+def magnitude_pullback(power: float, factor: float) -> Function:
     """Returns ``(pairs, dout) -> gradient`` for ``factor * magnitudes ** power``."""
     lower, slope = power - 2, factor * power
 
     def of_squares(pairs: Tensor, dout: Tensor) -> Tensor:
-        return _scale_pairs(pairs, dout, slope, backend=backend)
+        return _scale_pairs(pairs, dout, slope)
 
     def of_others(pairs: Tensor, dout: Tensor) -> Tensor:
-        slopes = _radial(pairs, lower, slope, backend=backend)
-        return _scale_pairs(slopes, dout, 1.0, backend=backend)
+        slopes = _radial(pairs, lower, slope)
+        return _scale_pairs(slopes, dout, 1.0)
 
     return of_others if lower else of_squares
 
 
 @operator
-def _magnitude(pairs: Spec, power: float, factor: float, *, backend: str) -> Op:
-    raised, pull = magnitude_form(pairs.dtype, power), magnitude_pullback(power, factor, backend)
+def _magnitude(pairs: Spec, power: float, factor: float, *, target: Target) -> Op:
+    device = device_of(target)
+    raised, pull = magnitude_form(pairs.dtype, power, device), magnitude_pullback(power, factor)
     scale = Tensor(factor, pairs.dtype)
 
     def forward(pairs: Tensor) -> Tensor:
@@ -107,9 +108,10 @@ def _magnitude(pairs: Spec, power: float, factor: float, *, backend: str) -> Op:
 
 
 @operator
-def _radial(pairs: Spec, power: float, factor: float, *, backend: str) -> Op:
+def _radial(pairs: Spec, power: float, factor: float, *, target: Target) -> Op:
     """``factor * pairs * magnitudes ** power``, with no step larger than the result. 0 at 0."""
-    measure, least = _measurer(pairs.dtype), _least_normal(pairs.dtype)
+    device = device_of(target)
+    measure, least = _measurer(pairs.dtype, device), _least_normal(pairs.dtype)
     constants = 0, 1, factor, power + 1, power / 2
     zero, one, scale, whole, half = (Tensor(value, pairs.dtype) for value in constants)
 
@@ -117,34 +119,39 @@ def _radial(pairs: Spec, power: float, factor: float, *, backend: str) -> Op:
         squares, extreme, lengths = measure(pairs)
         silent, lengths = lengths < least, prims.maximum(lengths, least)
         bases, exponents = (
-            prims.select(extreme, lengths, squares),
-            prims.select(extreme, whole, half),
+            device.select(extreme, lengths, squares),
+            device.select(extreme, whole, half),
         )
-        scales = prims.select(silent, zero, _power(bases, exponents) * scale)
-        return pairs / _for_both(prims.select(extreme, lengths, one)) * _for_both(scales)
+        scales = device.select(silent, zero, _power(bases, exponents) * scale)
+        return (
+            pairs
+            / _for_both(device, device.select(extreme, lengths, one))
+            * _for_both(device, scales)
+        )
 
     def backward(pairs: Tensor, out: Tensor, dout: Tensor) -> tuple[Tensor]:
-        directions = _radial(pairs, -1.0, 1.0, backend=backend)
-        along = _dot_pairs(directions, dout, 1.0, backend=backend)
-        bent = dout + _scale_pairs(directions, along, power, backend=backend)
-        scales = _magnitude(pairs, power, factor, backend=backend)
-        return (_scale_pairs(bent, scales, 1.0, backend=backend),)
+        directions = _radial(pairs, -1.0, 1.0)
+        along = _dot_pairs(directions, dout, 1.0)
+        bent = dout + _scale_pairs(directions, along, power)
+        scales = _magnitude(pairs, power, factor)
+        return (_scale_pairs(bent, scales, 1.0),)
 
     kernel = NativeKernel("Radial", ("pairs", number(power), number(factor)))
     return Op(pairs, forward, backward, kernel)
 
 
 @operator
-def _scale_pairs(pairs: Spec, scales: Spec, factor: float, *, backend: str) -> Op:
+def _scale_pairs(pairs: Spec, scales: Spec, factor: float, *, target: Target) -> Op:
+    device = device_of(target)
     scale = Tensor(factor, pairs.dtype)
 
     def forward(pairs: Tensor, scales: Tensor) -> Tensor:
-        return pairs * _for_both(scales * scale)
+        return pairs * _for_both(device, scales * scale)
 
     def backward(pairs: Tensor, scales: Tensor, out: Tensor, dout: Tensor) -> Any:
         return (
-            _scale_pairs(dout, scales, factor, backend=backend),
-            _dot_pairs(pairs, dout, factor, backend=backend),
+            _scale_pairs(dout, scales, factor),
+            _dot_pairs(pairs, dout, factor),
         )
 
     return Op(
@@ -153,16 +160,17 @@ def _scale_pairs(pairs: Spec, scales: Spec, factor: float, *, backend: str) -> O
 
 
 @operator
-def _dot_pairs(a: Spec, b: Spec, factor: float, *, backend: str) -> Op:
+def _dot_pairs(a: Spec, b: Spec, factor: float, *, target: Target) -> Op:
+    device = device_of(target)
     scale = Tensor(factor, a.dtype)
 
     def forward(a: Tensor, b: Tensor) -> Tensor:
-        return _dot(a, b) * scale
+        return _dot(device, a, b) * scale
 
     def backward(a: Tensor, b: Tensor, out: Tensor, dout: Tensor) -> Any:
         return (
-            _scale_pairs(b, dout, factor, backend=backend),
-            _scale_pairs(a, dout, factor, backend=backend),
+            _scale_pairs(b, dout, factor),
+            _scale_pairs(a, dout, factor),
         )
 
     kernel = NativeKernel("DotPairs", ("a", "b", number(factor)))

@@ -9,9 +9,9 @@ from mindspore import Tensor, ops
 import akg_kernels
 
 from ...dispatch import AS_PRIMITIVES, AkgKernel, akg_dtype
+from ...lowering import prims
+from ...lowering.geometry import Window
 from ...spec import Spec, Target, dtype_name, is_empty, sum_dtype
-from .. import prims
-from .geometry import Window
 
 
 def unfold(window: Window, dtype: Any, target: Target) -> AkgKernel:

@@ -23,10 +23,11 @@ from ...dispatch import (
     operator,
 )
 from ...dispatch.checks import MAX_RANK, is_integer
+from ...lowering import Lowered, prims
+from ...lowering.geometry import Window
 from ...spec import FLOATS, INTEGERS, UNKNOWN, Extent, Shape, Spec
-from .. import cann_limits, prims
+from .. import cann_limits
 from . import akg, primitives
-from .geometry import Window
 
 _COPYABLE = (*FLOATS, *INTEGERS, ms.bool_)
 
@@ -54,21 +55,21 @@ def checked_sizes(check: Checks, input_sizes: Any) -> Shape:
 
 
 @operator
-def _unfold(x: Spec, dim: Any, size: Any, step: Any, *, backend: str) -> Op:
+def _unfold(x: Spec, dim: Any, size: Any, step: Any) -> Op:
     check = Checks("unfold")
     check.tensor("x", x, _COPYABLE)
     window = _checked_window(check, x.shape, dim, size, step)
     _, dim, size, step = window
 
     def backward(x: Tensor, out: Tensor, dout: Tensor) -> tuple[Tensor]:
-        return (unfold_grad(dout, prims.shape_of(x), dim, size, step, backend=backend),)
+        return (unfold_grad(dout, prims.shape_of(x), dim, size, step),)
 
     def no_gradient(x: Tensor, out: Tensor, dout: Tensor) -> tuple[None]:
         return (None,)
 
     return Op(
         result=Spec(window.windows_shape, x.dtype),
-        primitives=PerTarget(primitives.unfold, window, x.dtype),
+        primitives=Lowered(primitives.unfold, window, x.dtype),
         backward=backward if x.dtype in FLOATS else no_gradient,
         native=NativeKernel("Unfold", ("x", Integers((dim, size, step)))),
         akg=PerTarget(akg.unfold, window, x.dtype),
@@ -116,19 +117,17 @@ def checked_for_cann(
 
 
 @operator
-def _unfold_grad(
-    grad_out: Spec, input_sizes: Any, dim: Any, size: Any, step: Any, *, backend: str
-) -> Op:
+def _unfold_grad(grad_out: Spec, input_sizes: Any, dim: Any, size: Any, step: Any) -> Op:
     window = checked_geometry(Checks("unfold_grad"), grad_out, input_sizes, dim, size, step)
     shape, dim, size, step = window
     limits = functools.partial(checked_for_cann, "unfold_grad", grad_out, *window)
 
     def backward(grad_out: Tensor, out: Tensor, dout: Tensor) -> tuple[Tensor]:
-        return (unfold(dout, dim, size, step, backend=backend),)
+        return (unfold(dout, dim, size, step),)
 
     return Op(
         result=Spec(shape, grad_out.dtype),
-        primitives=PerTarget(primitives.unfold_grad, window, grad_out),
+        primitives=Lowered(primitives.unfold_grad, window, grad_out),
         backward=backward,
         native=NativeKernel(
             "UnfoldGrad", ("grad_out", Integers((dim, size, step)), Extents(shape))

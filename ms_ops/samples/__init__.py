@@ -1,0 +1,1 @@
+"""Sample calls of every operator, with NumPy oracles. ``selftest`` and the tests both run them."""
