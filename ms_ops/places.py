@@ -10,8 +10,8 @@ import re
 import sysconfig
 import textwrap
 import traceback
-from collections.abc import Iterable
-from types import CodeType
+from collections.abc import Iterable, Iterator
+from types import CodeType, FrameType
 from typing import Optional
 
 import mindspore
@@ -35,6 +35,19 @@ def is_users(file: str) -> bool:
 def innermost(places: Iterable[tuple[str, int | None]]) -> Place:
     """The last of the user's places in a call stack that is listed outermost first."""
     return next((place for place in reversed(list(places)) if is_users(place[0])), NOWHERE)
+
+
+def users_frames(frame: FrameType | None) -> Iterator[FrameType]:
+    """Innermost first."""
+    while frame:
+        if is_users(frame.f_code.co_filename):
+            yield frame
+        frame = frame.f_back
+
+
+def of_frame(frame: FrameType) -> Place:
+    """The user's line that led to a frame."""
+    return next(((f.f_code.co_filename, f.f_lineno) for f in users_frames(frame)), NOWHERE)
 
 
 def shorten_traceback(error: BaseException) -> None:

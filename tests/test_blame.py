@@ -5,6 +5,7 @@ The line that must be blamed ends in `# here`.
 
 import dataclasses
 import linecache
+import re
 
 import mindspore as ms
 import numpy as np
@@ -157,7 +158,7 @@ def from_dataclass(batch):
 
 
 MISTAKES = {
-    "complex": (power_spectrum, [X], 1, "no-gradient", "ops.real"),
+    "complex": (power_spectrum, [X], 1, "no-gradient", "complex_abs"),
     "nearest": (nearest_loss, CLOUDS, 1, "no-gradient", "differentiable=True"),
     "nearest under jit": (ms.jit(nearest_loss), CLOUDS, 1, "no-gradient", "differentiable=True"),
     "norm at zero": (norms, [X], 1, "not-finite", "1e-12"),
@@ -199,9 +200,8 @@ def two_faults(x):
 
 def test_several_faulty_lines_are_listed_under_the_fix_that_cures_all():
     finding = one_finding(two_faults, X, order=2)
-    assert (
-        f"alone: test_blame.py:{finding.line}, test_blame.py:{finding.line + 2}." in finding.message
-    )
+    lines = re.findall(r"\w+ at test_blame.py:(\d+)", finding.message)
+    assert lines == [str(finding.line), str(finding.line + 2)], finding.message
     assert finding.fix.startswith("Each of these was tried, and cures it: take both gradients")
     assert ms_ops.check(ms.jit(two_faults), Tensor(X), order=2).ok
 
@@ -220,13 +220,14 @@ def test_a_fix_that_does_not_work_is_not_offered():
     assert not report.complete
 
 
-def test_params_names_a_parameter_that_is_out_of_sight():
+def test_a_parameter_is_found_however_deep_it_lies():
     hidden = [[[[ms.Parameter(Tensor([2.0]), name="hidden")]]]]
 
     def scaled(x):
         weight = hidden[0][0][0][0]
         return x * weight * ops.stop_gradient(weight)  # here
 
+    assert "'hidden'" in one_finding(scaled, X).message
     assert "'hidden'" in one_finding(scaled, X, params=hidden[0][0][0]).message
 
 

@@ -17,6 +17,7 @@ from mindspore.ops.primitive import _pynative_executor
 
 import ms_ops
 from ms_ops.diagnose.differences import Differences
+from ms_ops.diagnose.subject import Subject
 
 from .helpers import tensors
 
@@ -173,7 +174,7 @@ def test_gradient_penalty_through_flatten():
     network = nn.SequentialCell(nn.Tanh(), nn.Flatten(), nn.Dense(72, 2), nn.Tanh())
     finding = only(check(network, IMAGES, order=2), "wrong-gradient")
     assert "PYNATIVE_MODE" in finding.message
-    assert "alone: Flatten." in finding.message
+    assert "in '1' (Flatten)" in finding.message
 
 
 class Off(nn.Cell):
@@ -492,10 +493,8 @@ def test_leaves_everything_as_it_was(mode, fails, tmp_path):
 
 
 def test_runs_do_not_grow_with_the_elements(monkeypatch):
-    runs, original = [], ms_ops.diagnose.subject.Subject.run
-    monkeypatch.setattr(
-        ms_ops.diagnose.subject.Subject, "run", lambda *a: runs.append(1) or original(*a)
-    )
+    runs, original = [], Subject.run
+    monkeypatch.setattr(Subject, "run", lambda *a: runs.append(1) or original(*a))
     assert check(ops.tanh, RNG.standard_normal(100_000).astype(np.float32)).ok
     assert 0 < len(runs) < 50
 

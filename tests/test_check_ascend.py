@@ -6,7 +6,7 @@ from pathlib import Path
 import mindspore as ms
 import numpy as np
 import pytest
-from mindspore import Tensor, nn, ops
+from mindspore import Tensor, mint, nn, ops
 
 import ms_ops
 from examples import train_digits
@@ -97,3 +97,88 @@ def test_without_a_compiler_it_says_that_it_did_not_look(monkeypatch):
     report = ms_ops.check(ops.exp, Tensor([1.0]), device="Ascend")
     assert not report.complete
     assert "Ascend was not checked: the stand-in for CANN needs g++" in str(report)
+
+
+class Block(nn.Cell):
+    def __init__(self):
+        super().__init__()
+        self.norm = mint.nn.LayerNorm(4)
+
+    def construct(self, x):
+        return mint.cumsum(self.norm(x), 0)
+
+
+def test_code_that_only_the_cpu_lacks_is_no_finding():
+    x = ops.rand(3, 4)
+    assert not ms_ops.check(Block(), x).ok
+    report = ms_ops.check(Block(), x, order=2, device="Ascend910B")
+    assert report.ok, str(report)
+    assert not report.complete
+    assert "only the CPU is at fault" in str(report)
+    assert "LayerNormExt" in str(report)
+    assert "Nothing found for Ascend910B" in str(report)
+
+
+def sampled(x):
+    return ops.multinomial(ops.softmax(x), 1)
+
+
+def test_an_integer_result_needs_no_backward_rule():
+    report = ms_ops.check(sampled, ops.rand(3, 4), device="Ascend")
+    assert report.ok, str(report)
+
+
+class Faulty(nn.Cell):
+    def __init__(self):
+        super().__init__()
+        self.lstm = nn.LSTM(16, 16)
+
+    def construct(self, x):
+        y = mint.cumsum(x, 0)
+        wide = mint.matmul(y.double(), y.double().swapaxes(1, 2))  # float64
+        wide = mint.repeat_interleave(wide, 2, 0)  # float64
+        read = Tensor(y.asnumpy())  # fallback
+        return ops.tanh(self.lstm(x)[0]), wide, read  # no rule
+
+
+def test_mint_code_is_judged_on_the_stand_in():
+    report = ms_ops.check(nn.SequentialCell(Faulty()), ops.rand(2, 3, 16), order=2, device="Ascend")
+    found = {
+        linecache.getline(f.file, f.line).partition("# ")[2].strip(): f for f in report.findings
+    }
+    assert sorted(found) == ["fallback", "float64", "no rule"], str(report)
+    assert str(report).count("which refuses float64") == 2, str(report)
+    assert found["fallback"].code == "out-of-graph"
+    assert "'0.lstm" in found["no rule"].message
+    assert "nn.LSTMCell" in found["no rule"].fix
+
+
+class Unrolled(nn.Cell):
+    def __init__(self):
+        super().__init__()
+        self.cell = nn.LSTMCell(16, 16)
+
+    def construct(self, x):
+        state = (ops.zeros_like(x[0]), ops.zeros_like(x[0]))
+        for step in range(len(x)):
+            state = self.cell(x[step], state)
+        return state[0]
+
+
+@pytest.mark.exhaustive
+def test_a_loop_over_lstm_cells_has_a_second_derivative():
+    report = ms_ops.check(
+        ms.jit(Unrolled().construct), ops.rand(2, 3, 16), order=2, device="Ascend"
+    )
+    assert report.ok, str(report)
+
+
+def test_an_earlier_chip():
+    def halved(x):
+        return (x.astype(ms.bfloat16) * x.astype(ms.bfloat16)).float()
+
+    report = ms_ops.check(halved, ops.rand(3), order=0, device="Ascend310P")
+    assert "On the Ascend310P" in str(report), str(report)
+    assert "refuses bfloat16" in str(report)
+    with pytest.raises(ValueError, match=r"'device' must be one of .*'Ascend910'.*'TPU'"):
+        ms_ops.check(halved, ops.rand(3), device="TPU")

@@ -89,6 +89,11 @@ def operator_between(tensor: Tensor, sources: Sequence[Tensor], since: int) -> s
     return None
 
 
+def may_record() -> bool:
+    """False in a no_grad block."""
+    return _executor.enable_grad()
+
+
 @contextlib.contextmanager
 def recording(enabled: bool = True) -> Iterator[None]:
     """Lets the gradient in progress record operators, or keeps it from doing so."""

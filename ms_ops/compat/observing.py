@@ -62,8 +62,13 @@ class Observer(Protocol):
     def operator(self, call: Call) -> Any:
         """Runs the call, and returns its result."""
 
-    def with_rule(self, name: str, run: Function, operands: tuple, rule: Function) -> Any:
-        """Returns ``run()``, whose gradients are ``rule(operands, result, cotangents)``."""
+    def with_rule(
+        self, name: str, run: Function, operands: tuple, rule: Function, call: Call | None = None
+    ) -> Any:
+        """Returns ``run()``, whose gradients are ``rule(operands, result, cotangents)``.
+
+        ``call`` is given if it can be made again, with other operands.
+        """
 
     def mapped(self, function: Function, in_axes: Any, out_axes: Any) -> Function:
         """Stands in for ``mindspore.vmap``."""
@@ -121,6 +126,11 @@ def _observed(handle: Function) -> Function:
     return replace
 
 
+def handled_by(handle: Function) -> Function:
+    """Makes a patch of ``handle(original, *arguments, **keywords)``, for observed threads."""
+    return _observed(lambda _, /, *arguments, **keywords: handle(*arguments, **keywords))
+
+
 def _unobserved(function: Function, /, *arguments: Any, **keywords: Any) -> Any:
     old, _state.observer = _state.observer, None
     try:
@@ -173,7 +183,8 @@ def _python_rule(primitive: Any) -> Function | None:
 def _primitive(seer: Observer, original: Function, primitive: Any, /, *a: Any, **k: Any) -> Any:
     run, rule = functools.partial(_unobserved, original, primitive), _python_rule(primitive)
     if rule:
-        return seer.with_rule(primitive.name, functools.partial(run, *a, **k), a, rule)
+        call = Call(primitive.name, primitive, run, a, k)
+        return seer.with_rule(primitive.name, functools.partial(run, *a, **k), a, rule, call)
     name = getattr(primitive, "name", None) or type(primitive).__name__[len("_Pyboost") : -4]
     return seer.operator(Call(name, primitive, run, a, k))
 
@@ -228,7 +239,8 @@ def _function_with_backward(seer: Observer, apply: Function, kind: Any, /, *a: A
         gradients = kind.backward(contexts[0], *given)
         return gradients if isinstance(gradients, tuple) else (gradients,)
 
-    return seer.with_rule(kind.__name__, run, a, rule)
+    call = Call(kind.__name__, kind.apply, functools.partial(apply, kind), a, {})
+    return seer.with_rule(kind.__name__, run, a, rule, call)
 
 
 def _jit(seer: Observer, original: Function, executor: Any, /, *a: Any, **k: Any) -> Any:

@@ -94,7 +94,7 @@ def checking_meanwhile(subject: Subject, report: Report) -> Iterator[None]:
             yield
             report.skip(f"Ascend was not checked: {reason}.")
             return
-        environment = standin.environment(folder / "launches.txt")
+        environment = standin.environment(folder / "launches.txt", report.device or "")
         if environment.get("MS_OPS_BACKEND") in ("native", "akg"):
             del environment["MS_OPS_BACKEND"]
         with open(folder / "output.txt", "wb") as output:

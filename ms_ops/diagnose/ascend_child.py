@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import dataclasses
 import gc
 import linecache
 import os
 import pickle
+import re
 import sys
 import types
 from collections.abc import Iterator, Sequence
@@ -15,74 +17,108 @@ from typing import Any
 import mindspore as ms
 from mindspore import Tensor, nn
 
-from .. import places
+from .. import places, replacements
+from ..compat import context
+from ..compat.tensors import unchanged
+from ..compat.tracing import TraceTime
 from ..dryrun import cann_calls
+from ..gradients.graphs import CONTINUOUS
+from ..spec import Function
 from . import failures
 from .graph import Node, compiled_nodes
 from .report import Finding, Report
 from .subject import Gradient, flattened
 
-_CALLS = {"ArgMaxWithValue": "aclnnMaxDim", "Col2ImExt": "aclnnIm2colBackward"}
 _CAST = "Cast to float32 for this operator, and back afterwards."
-_COMPOSE = "Compose it of operators that Ascend has; an ops function often has a twin in mint."
+
+
+class _Noting(TraceTime):
+    """Keeps the Specs of the tensors that a graph hands it."""
+
+    specs: tuple = ()
+
+    def when_traced(self, tensors: tuple) -> Function:
+        _Noting.specs = tensors
+        return unchanged
 
 
 class _Tensors(nn.Cell):
-    def __init__(self, forward: nn.Cell) -> None:
+    """The function's results that are tensors, or the ``chosen`` ones among them."""
+
+    def __init__(self, forward: nn.Cell, chosen: tuple | None = None) -> None:
         super().__init__(auto_prefix=False)
-        self.forward = forward
+        self.forward, self.chosen, self.noting = forward, chosen, _Noting("ms_ops_results")
 
     def construct(self, *tensors: Tensor) -> tuple:
-        return tuple([x for x in flattened(self.forward.call(tensors)) if isinstance(x, Tensor)])
+        found = tuple([x for x in flattened(self.forward.call(tensors)) if isinstance(x, Tensor)])
+        if self.chosen is None:
+            return self.noting(found)(found)
+        return tuple([found[number] for number in self.chosen])
 
 
-def _findings(nodes: Sequence[Node]) -> Iterator[Finding]:
+def _within(node: Node) -> str:
+    return f"{node.op} in {node.cell}" if node.cell else node.op
+
+
+def _findings(nodes: Sequence[Node], chip: str) -> Iterator[Finding]:
+    yield from failures.callbacks(nodes)
     for node in nodes:
-        refusal = cann_calls.refusal(_CALLS.get(node.op, ""), [(d, ()) for d in node.dtypes], "")
+        call = cann_calls.call_of(node.op)
+        refusal = call and cann_calls.refusal(call, node.operands, chip)
+        dtypes = " and ".join(dict.fromkeys(dtype for dtype, _ in node.operands))
         if node.on_cpu_instead:
-            dtypes = " and ".join(dict.fromkeys(node.dtypes))
             message = (
-                f"Ascend has no kernel for {node.op} on {dtypes or 'these operands'}: a graph "
-                "runs it on the CPU, and PyNative mode raises."
-            )
-            yield Finding(
-                "unsupported", message, _CAST if "float64" in node.dtypes else _COMPOSE, *node.place
+                f"The {chip} has no kernel for {_within(node)} on {dtypes or 'these operands'}: a "
+                "graph runs it on the CPU, and PyNative mode raises."
             )
         elif refusal:
-            message = (
-                f"On Ascend, {node.op} hands {refusal} to {_CALLS[node.op]}, which refuses it."
-            )
-            yield Finding("unsupported", message, _CAST, *node.place)
+            message = f"On the {chip}, {_within(node)} goes to {call}, which refuses {refusal}."
+        else:
+            continue
+        row = replacements.matching(f"[{node.op}]")
+        fix = row.fix if row else replacements.LAST_RESORT
+        is_dtype = re.search("float64|bfloat16", dtypes if node.on_cpu_instead else str(refusal))
+        yield Finding("unsupported", message, _CAST if is_dtype else fix, *node.place)
 
 
-def _failure(error: Exception) -> Finding:
+def _failure(error: Exception, earlier: Sequence[Node], chip: str) -> Finding:
+    """``earlier`` are the nodes of the order before, among which one may lack a backward rule."""
     message, _, fix = str(error).partition("\n")[0].rpartition(". Use ")
     if message.startswith("For '") and "Ascend" in message:
         return Finding("unsupported", f"{message}.", f"Use {fix}", *places.of_error(error))
-    return failures.unsupported(error, []) or failures.not_compiled(
-        error, "On Ascend, the function"
-    )
+    node = next((n for n in earlier if f" {n.op}'s bprop not defined" in str(error)), None)
+    finding = failures.known(error, node.place if node else places.of_error(error), "")
+    if finding and node and node.cell:
+        return dataclasses.replace(finding, message=f"{finding.message} It fails in {node.cell}.")
+    return finding or failures.not_compiled(error, f"On the {chip}, the function")
 
 
 def _examine(
     report: Report, forward: Any, inputs: list, positions: tuple, parameters: list
 ) -> None:
-    network = _Tensors(forward)
+    network, chip = _Tensors(forward), context.chip()
+    nodes: list[Node] = []
     for order in range(report.order + 1 if positions or parameters else 1):
+        if order == 1:
+            chosen = tuple(n for n, spec in enumerate(_Noting.specs) if spec.dtype in CONTINUOUS)
+            if not chosen:
+                break
+            network = _Tensors(forward, chosen)
         network = Gradient(network, positions, parameters) if order else network
         try:
             nodes = compiled_nodes(network, inputs, "end_opt_acl_graph_after_kernel_select")
         except Exception as error:
-            report.add(_failure(error))
-            report.skip(f"Ascend was not checked past that error, at order {order}.")
+            report.add(_failure(error, nodes, chip))
+            report.skip(f"The {chip} was not checked past that error, at order {order}.")
             return
         # An operator's backward pass fails for the same reason, at the same line.
         seen = {(finding.file, finding.line) for finding in report.findings}
-        report.add(*(f for f in _findings(nodes) if not f.file or (f.file, f.line) not in seen))
+        found = _findings(nodes, chip)
+        report.add(*(f for f in found if not f.file or (f.file, f.line) not in seen))
     if report.ok:
         report.add(
-            "Nothing found for Ascend. A stand-in chose the kernels, so values and speed on a "
-            "device are unchecked, and so are the dtypes of most aclnn calls."
+            f"Nothing found for {chip}. A stand-in chose the kernels, so values and speed on a "
+            "device are unchecked, and so are the dtypes of the rarer aclnn calls."
         )
 
 
@@ -97,7 +133,8 @@ def main() -> None:
     for function in gc.get_objects():
         if type(function) is types.FunctionType and function.__module__ == "__main__":
             vars(sys.modules["__main__"]).update(function.__globals__)
-    ms.set_context(mode=ms.GRAPH_MODE)
+    # The earlier chips default to the GE back end, which does not load on the stand-in.
+    ms.set_context(mode=ms.GRAPH_MODE, jit_level="O0")
     report = Report("", order)
     _examine(report, forward, inputs, positions, parameters)
     Path("report.pickle").write_bytes(pickle.dumps(report))

@@ -1,154 +1,74 @@
-"""Finds the line at fault by experiment: each step that ran is tried again on its own."""
+"""Finds the operator at fault by experiment: each step that ran is tried again on its own."""
 
 from __future__ import annotations
 
 import contextlib
-import functools
-import re
-import sys
-import traceback
-from collections.abc import Sequence
-from types import FrameType
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Callable
 
 import mindspore as ms
 import numpy as np
-from mindspore import Tensor
+from mindspore import Tensor, nn, ops
 
 from .. import places
-from ..compat import environment
 from ..compat.eager import recording_restored, synchronize
 from ..ops.relu import relu_grad_v3
-from ..spec import FLOATS
-from .differences import EPSILONS, WRONG, Differences
-from .searches import Held
-from .state import copy_of, to_array
-from .steps import Recording, Step
-from .subject import PYNATIVE, Arrays, Subject
-
-Test = Callable[[Step], bool]
-
-
-def _outputs(step: Step) -> Arrays:
-    return [to_array(x) for x in step(*map(copy_of, step.inputs))]
+from ..spec import FLOATS, Function
+from .derivatives import Derivatives
+from .differences import WRONG
+from .progress import Progress
+from .state import State, copy_of, to_array
+from .steps import Operand, Recording, Step
+from .subject import GRAPH, PYNATIVE, Subject, flattened
 
 
-def _derivatives(step: Step, order: int, curved: bool) -> list[Callable[..., list[Tensor]]]:
-    """For each order up to ``order``, a function that gives weighted derivatives of that order.
+def _parabolas(values: Sequence[Tensor]) -> tuple:
+    """For each tensor that is to be bent: a centre, and a scale."""
+    scales = (float(np.abs(to_array(x)).max(initial=0)) or 1.0 for x in values)
+    return tuple((copy_of(x), s) if x.dtype in FLOATS else None for x, s in zip(values, scales))
 
-    ``curved`` puts a parabola before and after the step, each through the recorded point with the
-    slope 1. A wrong second derivative shows only between curves.
+
+def _bent(values: tuple, parabolas: tuple) -> tuple:
+    bent: tuple = ()
+    for number in range(len(values)):
+        x = values[number]
+        if parabolas and parabolas[number] is not None:
+            centre, scale = parabolas[number]
+            x = x + (x - centre) * (x - centre) / scale
+        bent = bent + (x,)
+    return bent
+
+
+class _BetweenCurves(nn.Cell):
+    """A wrong second derivative shows only between curves.
+
+    These are parabolas through the recorded values, with the slope 1.
     """
-    rng = np.random.default_rng(0)
 
-    def weights_like(values: Sequence[Tensor]) -> list[Tensor]:
-        real = (x.dtype if x.dtype in FLOATS else ms.float32 for x in values)
-        return [Tensor(rng.uniform(0.5, 1.5, x.shape), dtype) for x, dtype in zip(values, real)]
+    def __init__(self, step: Step, function: Function, is_last: bool) -> None:
+        super().__init__(auto_prefix=False)
+        self.function, inputs = function, [x.tensor for x in step.inputs]
+        results = flattened(step.function(step.inputs)(*map(copy_of, inputs)))
+        self.before, self.after = _parabolas(inputs), () if is_last else _parabolas(results)
+        self.from_ours = tuple(bool(x.maker and x.maker.is_ours) for x in step.inputs)
 
-    def bend(values: Sequence[Tensor], centres: Sequence[Tensor]) -> list[Tensor]:
-        scales = (float(np.abs(to_array(centre)).max(initial=0)) or 1.0 for centre in centres)
-        return [
-            x + (x - centre) * (x - centre) / scale
-            for x, centre, scale in zip(values, centres, scales)
-        ]
-
-    results = [copy_of(x) for x in step(*map(copy_of, step.inputs))]
-    output_weights = weights_like(results)
-
-    # Some of MindSpore's faults do not show right after an operator of ours, so one stays there.
-    def as_they_came(values: Sequence[Tensor]) -> list[Tensor]:
-        return [
-            relu_grad_v3(ms.ops.ones(x.shape, x.dtype), x) if ours and x.dtype in FLOATS else x
-            for x, ours in zip(values, step.from_ours)
-        ]
-
-    def value(*tensors: Tensor) -> list[Tensor]:
-        outputs = step(*(as_they_came(bend(tensors, step.inputs)) if curved else tensors))
-        outputs = bend(outputs, results) if curved and not step.is_last else outputs
-        return [x * w if x.dtype in FLOATS else x for x, w in zip(outputs, output_weights)]
-
-    def gradient_of(function: Callable[..., list[Tensor]], weights: list[Tensor] | None) -> Any:
-        def gradient(*tensors: Tensor) -> list[Tensor]:
-            found = ms.ops.GradOperation(get_all=True)(lambda *x: tuple(function(*x)))(*tensors)
-            return [x * w for x, w in zip(found, weights)] if weights else list(found)
-
-        return gradient
-
-    functions = [value]
-    for reached in range(1, order + 1):
-        functions.append(
-            gradient_of(functions[-1], weights_like(step.inputs) if reached < order else None)
-        )
-    return functions
-
-
-def _claim(step: Step, order: int) -> Arrays:
-    return [to_array(x) for x in _derivatives(step, order, False)[-1](*map(copy_of, step.inputs))]
-
-
-def is_wrong(order: int, step: Step) -> bool:
-    """Whether the step's derivative of this order disagrees with differences of the one before."""
-    if any(x.dtype not in FLOATS for x in step.inputs):
-        return False
-    *_, lower, claimed = _derivatives(step, order, curved=order > 1)
-    held = Held()
-
-    def tensors(point: Arrays) -> list[Tensor]:
-        return [Tensor(array, x.dtype) for array, x in zip(point, step.inputs)]
-
-    def terms(point: Arrays) -> np.ndarray:
-        with held.running(through_jit=False):
-            return np.concatenate(
-                [to_array(x).astype(np.float64).ravel() for x in lower(*tensors(point))]
+    def construct(self, *tensors: Tensor) -> tuple:
+        bent = _bent(tensors, self.before)
+        given: tuple = ()
+        for number in range(len(bent)):
+            x = bent[number]
+            # Some of MindSpore's faults do not show right after an operator of ours.
+            given = given + (
+                relu_grad_v3(ops.ones(x.shape, x.dtype), x) if self.from_ours[number] else x,
             )
-
-    def rounded(point: Arrays) -> Arrays:
-        return [to_array(x).astype(np.float64) for x in tensors(point)]
-
-    def wrong_at(point: Arrays, member: int) -> bool:
-        held.values.clear()
-        claim = [to_array(x).astype(np.float64) for x in claimed(*tensors(point))]
-        return differences.judge(point, claim, [member]).outcome == WRONG
-
-    differences = Differences(terms, max(EPSILONS[x.dtype] for x in step.inputs), rounded)
-    point = [to_array(x).astype(np.float64) for x in step.inputs]
-    return any(
-        wrong_at(point, n) and wrong_at(differences.nearby(point), n) for n in range(len(point))
-    )
+        return _bent(flattened(self.function(*given)), self.after)
 
 
-def starts_bad_values(is_bad: Callable[[np.ndarray], np.ndarray], step: Step) -> bool:
-    def any_bad(arrays: Arrays) -> bool:
-        return any(is_bad(array).any() for array in arrays)
-
-    return not any_bad([to_array(x) for x in step.inputs]) and any_bad(_outputs(step))
-
-
-def has_no_finite_derivative(order: int, step: Step) -> bool:
-    return not all(np.isfinite(array).all() for array in _claim(step, order))
-
-
-def raises_like(error: BaseException, order: int, step: Step) -> bool:
-    """Whether the step, or its derivative of this order, fails with the same words."""
-    try:
-        with recording_restored():
-            derivative = _derivatives(step, order, curved=order > 1)[-1]
-            for result in derivative(*map(copy_of, step.inputs)):
-                to_array(result)
-    except Exception as own:
-        return _gist(own) == _gist(error)
-    return False
-
-
-def _gist(error: BaseException) -> str:
-    """An error's first words. The operator that meets a complex gradient first may be another."""
-    return re.sub(r"For '\w+', (?=gradient not)", "", str(error).partition("\n")[0])[:80]
-
-
-def does_nothing_in_place(step: Step) -> bool:
-    """On a CPU, PyNative mode silently skips some in-place methods."""
-    before = [to_array(x) for x in step.inputs]
-    return bool(step.in_place) and any(np.array_equal(_outputs(step)[0], x) for x in before)
+def _subject(function: Function, inputs: Sequence[Tensor]) -> tuple[Subject, Any]:
+    """The step as a function to check, and its outputs with their dtypes."""
+    subject = Subject(function, [copy_of(x) for x in inputs], State())
+    subject.positions = tuple(range(len(inputs)))
+    return subject, subject.first_run()
 
 
 def _drop_queued_error() -> None:
@@ -158,62 +78,158 @@ def _drop_queued_error() -> None:
 
 
 class Suspects:
-    """The steps of the subject, recorded when they are first needed."""
+    """Experiments on the steps of one recorded run."""
 
-    def __init__(self, subject: Subject) -> None:
-        self.subject = subject
+    def __init__(self, subject: Subject, recording: Recording, progress: Progress) -> None:
+        self.subject, self.recording, self.progress = subject, recording, progress
+        self.steps = recording.steps
 
-    @functools.cached_property
-    def recording(self) -> Recording:
-        _drop_queued_error()
-        recording, tensors = Recording(), self.subject.prepare(PYNATIVE)
-        # A function that fails has still run the steps up to that one.
-        with contextlib.suppress(Exception), recording_restored(), recording.running():
-            self.subject.forward.call(tuple(tensors))
-        _drop_queued_error()
-        return recording
+    @property
+    def identities(self) -> list[int]:
+        """For each variable, the id by which the recording knows it."""
+        inputs = (self.recording.inputs[position] for position in self.subject.positions)
+        return [id(x) for x in (*inputs, *self.subject.parameters)]
 
-    def guilty(self, test: Test, first_only: bool = False) -> list[Step]:
-        """The innermost steps that fail the test, in the order in which they ran.
+    def _failing(self, test: Callable[[Step], Any], steps: Iterable[Step]) -> Iterator[Step]:
+        """A test that cannot be run on a step clears it."""
+        for step in self.progress.over(list(steps), "trying each operator alone"):
+            self.subject.prepare(PYNATIVE)
+            fails = False
+            with contextlib.suppress(Exception), recording_restored():
+                fails = test(step)
+            _drop_queued_error()
+            if fails:
+                yield step
 
-        The lines of a Cell with a bprop are never differentiated, so only the Cell is tried.
-        """
-        steps = self.recording.steps
-        found: list[Step] = []
-        self.subject.prepare(PYNATIVE)
-        with environment.variables(MS_JIT="0"):
-            for step in steps:
-                if first_only and found and not found[-1].contains(step):
-                    break
-                if not first_only and any(
-                    s.contains(step) and hasattr(s.cell, "bprop") for s in steps
-                ):
-                    continue
-                with contextlib.suppress(Exception), recording_restored():
-                    if test(step):
-                        found.append(step)
-                _drop_queued_error()
-        return [step for step in found if not any(step.contains(other) for other in found)]
+    def _one_of_each_kind(self) -> Iterable[Step]:
+        kinds: dict[Any, Step] = {}
+        for step in self.steps:
+            if step.inputs and step.has_gradient and any(x.sources for x in step.outputs):
+                kinds.setdefault(step.kind, step)
+        return kinds.values()
+
+    def _derivatives(self, step: Step, mode: str, order: int, curved: bool = True) -> Derivatives:
+        """The step's own, with cotangents for each order up to ``order``."""
+        ms.set_context(mode=ms.PYNATIVE_MODE)
+        function = step.function(step.inputs, for_graph=mode == GRAPH)
+        if curved and order > 1:
+            is_last = any(x in self.recording.results for x in step.outputs)
+            function = _BetweenCurves(step, function, is_last)
+        subject, outputs = _subject(function, [x.tensor for x in step.inputs])
+        derivatives = Derivatives(subject, *outputs)
+        for _ in range(1, order):
+            derivatives.add_order([np.ones(x.shape) for x in derivatives.point])
+        return derivatives
+
+    def _is_wrong(self, order: int, mode: str, step: Step) -> bool:
+        if any(x.tensor.dtype not in FLOATS for x in step.inputs):
+            return False
+        derivatives = self._derivatives(step, mode, order)
+        claim = derivatives.claim(mode, order)
+        verdicts = (derivatives.verdict(mode, order, claim, g) for g in derivatives.groups())
+        return any(verdict.outcome == WRONG for verdict in verdicts)
+
+    def wrong(self, order: int, modes: Sequence[str]) -> list[Step]:
+        """The steps whose derivative of this order is wrong in these modes."""
+
+        def is_wrong(step: Step) -> bool:
+            # Our operators are recorded as their eager plans, which no graph can call.
+            tried = [PYNATIVE] if step.is_ours or (order == 1 and PYNATIVE in modes) else modes
+            return all(self._is_wrong(order, mode, step) for mode in tried)
+
+        return list(self._failing(is_wrong, self._one_of_each_kind()))
+
+    def raising(self, order: int, mode: str) -> tuple[Step, Exception] | None:
+        """The first step whose derivative of this order raises, and its own error."""
+        errors = []
+
+        def raises(step: Step) -> bool:
+            derivatives = self._derivatives(step, mode, order)
+            derivatives.claim(mode, order - 1)
+            try:
+                derivatives.claim(mode, order)
+            except Exception as error:
+                errors.append(error)
+            return bool(errors)
+
+        steps = (s for s in self._one_of_each_kind() if mode == PYNATIVE or not s.is_ours)
+        step = next(self._failing(raises, steps), None)
+        return (step, errors[0]) if step else None
+
+    def without_finite_derivative(self, order: int) -> list[Step]:
+        def fails(step: Step) -> bool:
+            claim = self._derivatives(step, PYNATIVE, order, curved=False).claim(PYNATIVE, order)
+            return not all(np.isfinite(array).all() for array in claim)
+
+        steps = (step for step in self.recording.leading_to_results() if step.has_gradient)
+        return list(self._failing(fails, steps))
+
+    def starting(self, is_bad: Callable[[np.ndarray], np.ndarray]) -> Step | None:
+        """The first step that makes bad values out of good ones."""
+
+        def any_bad(operands: list[Operand]) -> bool:
+            return any(is_bad(to_array(x.tensor)).any() for x in operands)
+
+        return next((s for s in self.steps if any_bad(s.outputs) and not any_bad(s.operands)), None)
+
+    def cutting_off(self, lost: Sequence[int]) -> dict[Step, list[int]]:
+        """The steps that use these variables and pass no gradient back to them."""
+        numbers = {self.identities[number]: number for number in lost}
+        found: dict[Step, list[int]] = {}
+
+        def cuts(step: Step) -> bool:
+            cut = set(step.hidden)
+            if any(x.sources & numbers.keys() for x in step.inputs):
+                derivatives = self._derivatives(step, PYNATIVE, 1)
+                claim = derivatives.claim(PYNATIVE, 1)
+                for n, x in enumerate(step.inputs):
+                    is_lost = x.sources & numbers.keys() and not claim[n].any()
+                    if is_lost and derivatives.verdict(PYNATIVE, 1, claim, [n]).outcome == WRONG:
+                        cut |= x.sources
+            found[step] = sorted(numbers.pop(key) for key in cut & numbers.keys())
+            return bool(found[step])
+
+        steps = self.recording.leading_to_results() if numbers else []
+        candidates = (step for step in reversed(steps) if step.has_gradient)
+        return {step: found[step] for step in self._failing(cuts, candidates)}
+
+    def doing_nothing_in_place(self) -> list[Step]:
+        """On a CPU, PyNative mode silently skips some in-place methods."""
+
+        def is_skipped(step: Step) -> bool:
+            return np.array_equal(
+                to_array(step.operands[0].tensor), to_array(step.outputs[0].tensor)
+            )
+
+        return [step for step in self.steps if step.in_place and step.outputs and is_skipped(step)]
+
+    def runs(self, step: Step, mode: str, dtype: Any = None) -> bool:
+        """Whether a step runs: with its floats cast to ``dtype``, if that is given."""
+        floats = list(dict.fromkeys(x for x in step.operands if x.tensor.dtype in FLOATS))
+
+        def attempt(step: Step) -> bool:
+            inputs = [copy_of(x.tensor).astype(dtype or x.tensor.dtype) for x in floats]
+            subject, _ = _subject(step.function(floats, for_graph=mode == GRAPH), inputs)
+            return bool(subject.run(subject.forward, mode))
+
+        return any(self._failing(attempt, [step]))
+
+    def with_mixed_floats(self) -> Iterator[Step]:
+        mixed = {s.kind: s for s in reversed(self.steps) if len(s.floats) > 1 and not s.is_ours}
+        return (step for step in reversed(mixed.values()) if not self.runs(step, GRAPH))
 
     def kernel_without_bprop(self, order: int) -> places.Place:
         """Where an ops.Custom with no bprop is launched, in the derivative before this order."""
-        found: list[places.Place] = []
-
-        def on_event(frame: FrameType, event: str, _: Any) -> None:
-            kernel = frame.f_locals.get("self") if frame.f_code.co_name == "__call__" else None
-            if event == "call" and isinstance(kernel, ms.ops.Custom) and kernel.bprop is None:
-                found.append(
-                    places.innermost((f.filename, f.lineno) for f in traceback.extract_stack(frame))
-                )
+        recording = Recording(State())
 
         def launches_one(step: Step) -> bool:
-            previous = sys.getprofile()
-            sys.setprofile(on_event)
-            try:
-                _claim(step, order - 1)
-            finally:
-                sys.setprofile(previous)
-            return bool(found)
+            derivatives = self._derivatives(step, PYNATIVE, order - 1, curved=False)
+            with recording.running():
+                derivatives.claim(PYNATIVE, order - 1)
+            return any(map(is_bare_kernel, recording.steps))
 
-        self.guilty(launches_one, first_only=True)
-        return found[0] if found else places.NOWHERE
+        def is_bare_kernel(step: Step) -> bool:
+            return isinstance(step.call.callee, ops.Custom) and step.call.callee.bprop is None
+
+        next(self._failing(launches_one, self._one_of_each_kind()), None)
+        return next((s.place for s in recording.steps if is_bare_kernel(s)), places.NOWHERE)

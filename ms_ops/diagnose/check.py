@@ -10,17 +10,22 @@ import mindspore as ms
 import numpy as np
 from mindspore import Parameter
 
+from ..compat import observing
 from ..compat.eager import recording_restored
 from ..dispatch import Checks
+from ..dryrun.standin import CHIPS
+from ..gradients.graphs import CONTINUOUS
 from . import ascend, explanations, failures, host_calls, state
 from .blame import Suspects
-from .derivatives import DerivativeCheck
+from .derivatives import Derivatives
 from .differences import EPSILONS, alike
-from .graph import Node, compiled_nodes
+from .gradient_check import GradientCheck
+from .graph import calls_python, compiled_nodes
+from .progress import Progress
 from .report import Finding, Report
-from .searches import Held
-from .steps import DIFFERENTIABLE
-from .subject import GRAPH, PYNATIVE, Arrays, Subject
+from .searches import FrozenResults
+from .steps import Recording
+from .subject import GRAPH, PYNATIVE, Arrays, Subject, Whole
 
 
 def _same(first: Arrays, second: Arrays, dtypes: list[Any]) -> bool:
@@ -28,17 +33,17 @@ def _same(first: Arrays, second: Arrays, dtypes: list[Any]) -> bool:
     return len(first) == len(second) and all(map(alike, first, second, epsilons))
 
 
-def _first_run(subject: Subject, report: Report) -> tuple[list[Any], Arrays]:
-    tensors = subject.prepare(PYNATIVE)
-    with (
-        recording_restored(),
-        host_calls.watching(report, subject.state),
-        subject.state.watching(),
-    ):
-        outputs = subject.forward.first_run(*tensors)
-    return [getattr(output, "dtype", None) for output in outputs], list(
-        map(state.to_array, outputs)
-    )
+def _observe(subject: Subject, read_on_host: dict[int, Any]) -> tuple[Recording, bool]:
+    """Finds the function's steps, Cells and Parameters, and says whether it ran to its end."""
+    recording, tensors, is_whole = Recording(subject.state), subject.prepare(PYNATIVE), False
+    # The real run that follows reports an error.
+    with contextlib.suppress(Exception), recording_restored():
+        with observing.entry_points, host_calls.collecting(read_on_host):
+            recording.record(subject.forward.first_run, tensors)
+        is_whole = True
+    subject.state.notice(list(read_on_host.values()))
+    subject.adopt_parameters()
+    return recording, is_whole
 
 
 def _repeatable_outputs(
@@ -70,41 +75,34 @@ def _repeatable_outputs(
     return None
 
 
-def _compile(
-    subject: Subject, report: Report, suspects: Suspects
-) -> tuple[list[Node], Arrays | None]:
-    nodes: list[Node] = []
+def _compile(subject: Subject, report: Report, suspects: Suspects) -> Arrays | None:
     if not subject.can_compile:
         report.skip(
             "A graph takes tensors in tuples, lists and dicts only, so graph mode was not checked."
         )
-        return nodes, None
+        return None
     try:
-        nodes = compiled_nodes(subject.forward, subject.prepare(GRAPH))
-        if not nodes:
-            report.skip(
-                "MindSpore dumped no operator, so calls back into Python were not looked for."
-            )
-        report.add(*failures.callbacks(nodes))
-        return nodes, subject.run(subject.forward, GRAPH)
+        subject.forward.compile(*subject.prepare(GRAPH))
+        if calls_python(subject.forward):
+            again = Whole(subject.forward)
+            report.add(*failures.callbacks(compiled_nodes(again, subject.prepare(GRAPH))))
+        return subject.run(subject.forward, GRAPH)
     except Exception as error:
-        report.add(
-            failures.unsupported(error, nodes)
-            or failures.not_compiled(error, "The function", suspects.recording.codes)
-        )
+        report.add(explanations.failed_graph(error, suspects))
         report.complete = False
-        return nodes, None
+        return None
 
 
-def _searched(subject: Subject) -> Held:
-    held = Held()
-    with contextlib.suppress(Exception), held.running(through_jit=True):
-        subject.run(subject.forward, PYNATIVE)
-    return held
+def _searched(subject: Subject, recording: Recording) -> FrozenResults:
+    frozen = FrozenResults(through_jit=not all(step.has_gradient for step in recording.steps))
+    if frozen.through_jit:
+        with contextlib.suppress(Exception), frozen.running():
+            subject.run(subject.forward, PYNATIVE)
+    return frozen
 
 
 def _check_finite(
-    subject: Subject, report: Report, outputs: Arrays, suspects: Suspects, searched: Held
+    subject: Subject, report: Report, outputs: Arrays, suspects: Suspects, searched: FrozenResults
 ) -> None:
     if all(np.isfinite(output).all() for output in outputs):
         return
@@ -123,22 +121,23 @@ def _mode_mismatch(suspects: Suspects) -> Finding:
     return explanations.skipped_in_place(suspects) or Finding("mode-mismatch", message, fix)
 
 
-def _examine(subject: Subject, report: Report) -> None:
-    suspects = Suspects(subject)
+def _examine(subject: Subject, report: Report, suspects: Suspects, read_on_host: dict) -> None:
     try:
-        dtypes, outputs = _first_run(subject, report)
+        with host_calls.watching(report, read_on_host):
+            outputs, dtypes = subject.first_run()
     except Exception as error:
-        finding = explanations.failed_run(error, 0, [], suspects)
+        failed = next((step for step in suspects.steps[-1:] if step.error), None)
+        finding = explanations.of_error(error, failed, suspects)
         if not (finding or report.findings):
             raise
         report.add(finding or f"The function raised {failures.headline(error)}")
-        report.skip("The function does not run, so its gradients were not checked.")
+        report.skip("The function does not run here, so its values and gradients were not checked.")
         return
-    subject.adopt_parameters()
     repeatable = _repeatable_outputs(subject, report, outputs, dtypes)
-    searched = _searched(subject)
+    searched = _searched(subject, suspects.recording)
     _check_finite(subject, report, outputs, suspects, searched)
-    nodes, compiled = _compile(subject, report, suspects)
+    suspects.progress.show("compiling the function")
+    compiled = _compile(subject, report, suspects)
     modes = [PYNATIVE] if compiled is None else [PYNATIVE, GRAPH]
     if compiled is not None and repeatable is not None and not _same(repeatable, compiled, dtypes):
         modes = [PYNATIVE]
@@ -146,11 +145,13 @@ def _examine(subject: Subject, report: Report) -> None:
         report.skip("The modes differ, so the gradients of graph mode were not checked.")
     if any(finding.code == "not-finite" for finding in report.findings):
         report.skip("The result is not finite, so its gradients were not checked.")
-    elif not any(dtype in DIFFERENTIABLE for dtype in dtypes) or not subject.variables:
+    elif not any(dtype in CONTINUOUS for dtype in dtypes) or not subject.variables:
         report.add("No float output depends on a float variable: there is no gradient to check.")
     elif report.order:
-        derivatives = DerivativeCheck(subject, report, nodes, suspects, searched)
-        derivatives.run(dtypes, repeatable or outputs, modes, repeatable is not None)
+        derivatives = Derivatives(subject, repeatable or outputs, dtypes)
+        derivatives.frozen, is_finite = searched, all(np.isfinite(x).all() for x in outputs)
+        check = GradientCheck(derivatives, report, suspects, suspects.progress)
+        check.run(modes, repeatable is not None, is_finite)
 
 
 def check(
@@ -170,9 +171,10 @@ def check(
         *inputs: Its arguments. Derivatives are taken in the float tensors among them, and in the
             trainable parameters that ``fn`` reaches.
         order: The highest order of derivative to check; 0 checks none.
-        device: With ``"Ascend"``, it also names the operators that this device lacks. That needs
+        device: ``"Ascend910B"`` (or ``"Ascend"``), ``"Ascend910"`` or ``"Ascend310P"``. It then
+            also names what that chip lacks, and what only the CPU lacks is no finding. That needs
             g++, and no device.
-        params: Parameters that ``fn`` uses, and that the check does not find by itself.
+        params: More Parameters to check. Those that ``fn`` uses are found as it runs.
 
     Returns:
         A :class:`Report`. Print it, or read its ``ok``, ``complete``, ``findings`` and ``notes``.
@@ -189,22 +191,28 @@ def check(
     if not callable(fn) or isinstance(fn, type):
         raise TypeError(checks.message("fn", "be a function or a Cell", repr(fn)))
     report = Report(getattr(fn, "__name__", type(fn).__name__), checks.integer("order", order, 0))
-    checks.require(device in (None, "CPU", "Ascend"), "device", "be 'Ascend' or None", repr(device))
+    devices = (None, "CPU", "Ascend", *CHIPS)
+    checks.require(device in devices, "device", f"be one of {devices}", repr(device))
+    report.device = {"CPU": None, "Ascend": "Ascend910B"}.get(device or "CPU", device)
     params = [params] if isinstance(params, Parameter) else list(params or ())
     if not all(isinstance(parameter, Parameter) for parameter in params):
         raise TypeError(
             checks.message("params", "be Parameters", [type(p).__name__ for p in params])
         )
-    with state.preserved() as seen, np.errstate(all="ignore"):
-        seen.notice([fn, *params])
-        seen.notice_function(fn)
-        seen.notice(getattr(fn, "__self__", None))
+    progress = Progress()
+    read_on_host: dict[int, Any] = {}
+    with state.preserved() as seen, np.errstate(all="ignore"), contextlib.ExitStack() as stack:
+        stack.callback(progress.show, "")
+        progress.show("running the function")
+        seen.notice([fn, getattr(fn, "__self__", None), *params])
         subject = Subject(fn, inputs, seen)
-        subject.adopt_parameters()
-        with (
-            ascend.checking_meanwhile(subject, report)
-            if device == "Ascend"
-            else contextlib.nullcontext()
-        ):
-            _examine(subject, report)
+        recording, is_whole = _observe(subject, read_on_host)
+        if report.device:
+            stack.enter_context(ascend.checking_meanwhile(subject, report))
+        _examine(subject, report, Suspects(subject, recording, progress), read_on_host)
+        if report.complete and not is_whole:
+            report.skip(
+                "A jit function does not run as Python, so Parameters may have been missed."
+            )
+        progress.show(f"compiling for {report.device}" if report.device else "")
     return report

@@ -2,31 +2,28 @@
 
 from __future__ import annotations
 
-import linecache
 import re
 from collections.abc import Sequence
 from types import CodeType
 
 import mindspore as ms
 
-from .. import places
-from . import habits
+from .. import places, replacements
 from .graph import Node
-from .report import Finding
+from .report import Finding, LackOfTheCpu
 
-_WRITE_RULE = "Compose it of operators that have one, or wrap it in a Cell with a bprop."
-_OTHER_DTYPE = "Cast to float32 for this operator, and back afterwards."
-# (MindSpore's words, what the operator lacks, the fix)
+# (MindSpore's words, what the operator lacks, whether another device may have it)
 _LACKS = (
-    (r"(\w+)'s bprop not defined", "has no backward rule", _WRITE_RULE),
-    (r"(Custom)\W.*?bprop|bprop.*?\W(Custom)", "has no backward rule", "Give ops.Custom a bprop."),
+    (r"(\w+)'s bprop not defined", "has no backward rule", False),
+    (r"(Custom)\W.*?bprop|bprop.*?\W(Custom)", "has no backward rule", False),
     (
-        r"The kernel (\w+) unregistered|Unsupported op \[(\w+)\]|(\w+) is not supported on CPU",
+        r"The kernel (\w+) unregistered|Unsupported op \[(\w+)\]|(\w+) is not supported on CPU"
+        r"|Create kernelmod for op (\w+)",
         "has no kernel for {device}",
-        "Compose it of operators that {device} has.",
+        True,
     ),
-    (r"operator ?\[(\w+)\] fail", "has no {device} kernel for this dtype", _OTHER_DTYPE),
-    (r"primitive\[(\w+)\].*? must be a type of", "does not take this dtype", _OTHER_DTYPE),
+    (r"operator ?\[(\w+)\] fail", "has no {device} kernel for this dtype", True),
+    (r"primitive\[(\w+)\].*? must be a type of", "does not take this dtype", False),
 )
 
 
@@ -37,29 +34,20 @@ def headline(error: BaseException, most: int = 200) -> str:
     return f"{type(error).__name__}: {text[:most]}"
 
 
-def twin_in_ops(place: places.Place) -> str:
-    """Many mint functions have kernels for Ascend only."""
-    line = linecache.getline(place[0], place[1]) if place[0] and place[1] else ""
-    names = re.findall(r"\b(?:mint[\w.]*|F|functional)\.(\w+)\(", line)
-    twins = [f"ops.{name}" for name in names if hasattr(ms.ops, name)]
-    return f" In place of the mint function, use {' or '.join(twins)}." if twins else ""
-
-
-def unsupported(error: BaseException, nodes: Sequence[Node]) -> Finding | None:
-    """The finding for an error that means a missing kernel or backward rule."""
-    device = ms.get_context("device_target")
-    for pattern, lack, fix in _LACKS:
+def known(error: BaseException, place: places.Place, line: str) -> Finding | None:
+    """The finding for an error that means a missing kernel or rule, or that has a replacement."""
+    device, row = ms.get_context("device_target"), replacements.matching(error, line)
+    kind, message, fix = Finding, row and row.message, row.fix if row else replacements.LAST_RESORT
+    for pattern, lack, is_the_devices in _LACKS:
         match = re.search(pattern, str(error))
         if match:
             op = next(filter(None, match.groups()))
-            # Eager operators fail later than their line, so the graph knows better.
-            seen = (node.place for node in nodes if node.op == op and node.place[0])
-            place = next(seen, places.of_error(error))
-            message = f"The operator {op} {lack.format(device=device)}."
-            return Finding(
-                "unsupported", message, fix.format(device=device) + twin_in_ops(place), *place
-            )
-    return None
+            message = message or f"The operator {op} {lack.format(device=device)}."
+            kind = LackOfTheCpu if is_the_devices and device == "CPU" else Finding
+            fix = "Give this ops.Custom a bprop." if op == "Custom" else fix
+            break
+    code = "no-gradient" if row and row.name == "complex" else "unsupported"
+    return kind(code, message, fix, *place) if message else None
 
 
 def not_compiled(error: BaseException, what: str, codes: Sequence[CodeType] = ()) -> Finding:
@@ -75,7 +63,7 @@ def not_compiled(error: BaseException, what: str, codes: Sequence[CodeType] = ()
         message, fix = f"{message} {join[0]}", "Give every branch one dtype and one shape."
     elif emptied:
         message = f"{what} does not compile: a Cell's bprop reaches a branch in {emptied[1]}."
-        fix = habits.primitive_for(emptied[1])
+        fix = replacements.primitive_for(emptied[1])
     elif place[0]:
         fix = "The graph compiler lacks this syntax. Move it out of the function."
     return Finding("out-of-graph", message, fix, *(place if place[0] else places.of_error(error)))

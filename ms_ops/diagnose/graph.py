@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from mindspore import nn
 
 from .. import places
-from ..compat.context import dumping_graphs_to
+from ..compat.context import compiled_text, dumping_graphs_to
 
 
 class Node(NamedTuple):
@@ -20,7 +20,8 @@ class Node(NamedTuple):
     place: places.Place
     recomputed: bool
     on_cpu_instead: bool  # the device has no kernel for it
-    dtypes: list[str]  # of its tensor operands
+    operands: list[tuple[str, tuple[int, ...]]]  # the dtype and shape of each tensor
+    cell: str  # the innermost, as "'blocks.0.act' (GELU)"
 
     @property
     def calls_python(self) -> bool:
@@ -31,13 +32,27 @@ def _node(text: str) -> Node:
     op = re.match(r"(?:PrimFunc_)?(\w*)", text)
     func_type = re.search(r'func_type: "(\w+)"', text.partition("\n      : ")[0])
     types = re.search(r"^      : \((.*?)\) -> ", text, re.MULTILINE)
+    tensors = re.findall(r"Tensor\[(\w+)\]\]?, \(([-\d, ]*)\)", types[1] if types else "")
+    scope = re.search(r"with scope: \((.*)/", text)
+    cells = re.findall(r"/(\w+)-(\w+)", scope[1].rpartition("/function-")[2] if scope else "")
+    path = ".".join(name for name, _ in cells)
     return Node(
         op[1] if op else "",
         func_type[1] if func_type else None,
         places.in_trace(text),
         recomputed="duplicated: Bool(1)" in text,
         on_cpu_instead="kernel_backoff_with_failure_info" in text,
-        dtypes=[name.lower() for name in re.findall(r"Tensor\[(\w+)\]", types[1] if types else "")],
+        operands=[
+            (name.lower(), tuple(map(int, re.findall(r"-?\d+", shape)))) for name, shape in tensors
+        ],
+        cell=f"'{path}' ({cells[-1][1]})" if path else "",
+    )
+
+
+def calls_python(cell: nn.Cell) -> bool:
+    """Of a Cell that is compiled. It is far quicker than ``compiled_nodes``, but knows no lines."""
+    return bool(
+        re.search(r'= Py(Execute|Interpret|Func)\(|func_type: "pyfunc"', compiled_text(cell))
     )
 
 

@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 import builtins
-import contextlib
 import functools
 import linecache
 import math
 import re
 import sys
-from collections.abc import Iterator
 from types import FrameType
 from typing import Any, Callable
 
 import numpy as np
-from mindspore import Tensor, ops
+from mindspore import Parameter, Tensor, ops
 
 from .. import places
-from .habits import WINDOWS_FIX
+from ..compat.patches import Patches
+from ..replacements import WINDOWS_FIX
 from .report import Finding, Report
-from .state import State
 
 _EXITS = {
     "asnumpy": ".asnumpy()",
@@ -110,32 +108,33 @@ def _users_call(frame: FrameType | None) -> tuple[FrameType | None, bool]:
     return frame, builds_tensor
 
 
-@contextlib.contextmanager
-def _wrapped(name: str, before: Callable[[Tensor, FrameType], None]) -> Iterator[None]:
-    original, own = getattr(Tensor, name), vars(Tensor).get(name)
+def _before(hooks: dict[str, Callable[[Tensor, FrameType], None]]) -> Patches:
+    def replace(hook: Callable[..., None], original: Callable[..., Any]) -> Callable[..., Any]:
+        def method(tensor: Tensor, *arguments: Any, **options: Any) -> Any:
+            hook(tensor, sys._getframe(1))
+            return original(tensor, *arguments, **options)
 
-    def method(tensor: Tensor, *arguments: Any, **options: Any) -> Any:
-        before(tensor, sys._getframe(1))
-        return original(tensor, *arguments, **options)
+        return method
 
-    setattr(Tensor, name, method)
-    try:
-        yield
-    finally:
-        if own is None:
-            delattr(Tensor, name)
-        else:
-            setattr(Tensor, name, own)
+    present = [name for name in hooks if hasattr(Tensor, name)]
+    return Patches(lambda: [(Tensor, n, functools.partial(replace, hooks[n])) for n in present])
 
 
-@contextlib.contextmanager
-def watching(report: Report, state: State) -> Iterator[None]:
-    """Reports each line of the user's that takes a value out during the block."""
+def collecting(tensors: dict[int, Tensor]) -> Patches:
+    """Keeps, by id, each tensor whose value leaves MindSpore during the block."""
+    return _before(dict.fromkeys(_EXITS, lambda tensor, _: tensors.update({id(tensor): tensor})))
+
+
+def watching(report: Report, earlier: dict[int, Tensor]) -> Patches:
+    """Reports each line of the user's that takes a value out during the block.
+
+    ``earlier`` has the tensors that left in another run.
+    """
 
     def on_exit(method: str, tensor: Tensor, caller: FrameType) -> None:
         frame, builds_tensor = _users_call(caller)
-        # A constant has no gradient to lose, and the compiler folds it.
-        if frame and id(tensor) not in state.constants:
+        # What outlives a run is a constant. It has no gradient to lose, and the compiler folds it.
+        if frame and (isinstance(tensor, Parameter) or id(tensor) not in earlier):
             finding = _describe(method, frame, builds_tensor)
             if all((f.file, f.line) != (finding.file, finding.line) for f in report.findings):
                 report.add(finding)
@@ -150,9 +149,5 @@ def watching(report: Report, state: State) -> Iterator[None]:
         else:
             report.add(Finding("unsupported", message, WINDOWS_FIX, file, line))
 
-    with contextlib.ExitStack() as stack:
-        for method in _EXITS:
-            if hasattr(Tensor, method):
-                stack.enter_context(_wrapped(method, functools.partial(on_exit, method)))
-        stack.enter_context(_wrapped("unfold", on_unfold))
-        yield
+    exits = {method: functools.partial(on_exit, method) for method in _EXITS}
+    return _before({**exits, "unfold": on_unfold})

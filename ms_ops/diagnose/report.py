@@ -29,6 +29,10 @@ class Finding:
         return "\n".join(parts)
 
 
+class LackOfTheCpu(Finding):
+    """It is no finding if the check is for another device."""
+
+
 @dataclass
 class Report:
     """The findings of a check, and ``notes`` on what it could not judge."""
@@ -39,6 +43,8 @@ class Report:
     notes: list[str] = field(default_factory=list)
     # False if something that was asked for could not be judged.
     complete: bool = True
+    # The chip that the function is meant for, or None for the device that is here.
+    device: str | None = None
 
     @property
     def ok(self) -> bool:
@@ -48,6 +54,10 @@ class Report:
     def add(self, *items: Finding | str) -> None:
         """Records findings and notes, each once."""
         for item in items:
+            if isinstance(item, LackOfTheCpu) and self.device:
+                where = f" ({item.file}:{item.line})" if item.file else ""
+                self.skip(f"Not judged, since only the CPU is at fault{where}: {item.message}")
+                continue
             known: list = self.notes if isinstance(item, str) else self.findings
             if item not in known and not self._follows_from_host_call(item):
                 known.append(item)
@@ -68,14 +78,10 @@ class Report:
                 return True
         return False
 
-    def explain_by_finding_at(self, place: tuple, symptom: str) -> bool:
-        """Adds a symptom to the finding for an operator that is unsupported on that line."""
+    def add_symptom(self, place: tuple, symptom: str) -> bool:
+        """Adds a symptom to the finding for that line, if there is one."""
         for number, finding in enumerate(self.findings):
-            if (
-                finding.code == "unsupported"
-                and finding.file
-                and (finding.file, finding.line) == place
-            ):
+            if finding.file and (finding.file, finding.line) == place:
                 self.findings[number] = replace(finding, message=f"{finding.message} {symptom}")
                 return True
         return False

@@ -3,34 +3,34 @@
 from __future__ import annotations
 
 import contextlib
-import traceback
+import sys
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from mindspore import Tensor
 
 from .. import places
 from ..compat import environment
-from ..dispatch.assembly import interceptor
+from ..dispatch.assembly import Intercepted, interceptor
+from ..gradients.nests import leaves
 from ..spec import FLOATS, Function
 from .state import to_array
 
-# The position of the weights among the arguments of three_interpolate.
-_WEIGHT = 2
-_NEAREST = ("knn_point", "three_nn")
 
-
-class Held:
+class FrozenResults:
     """Records on its first run, and then repeats.
 
-    With ``only_weights`` the searches run afresh, and the weights of three_interpolate repeat.
+    With ``only_operands`` those operators run afresh. What repeats then is each operand that its
+    operator declares to be a constant by custom.
     """
 
-    def __init__(self, only_weights: bool = False) -> None:
-        self.only_weights = only_weights
+    def __init__(self, only_operands: bool = False, through_jit: bool = False) -> None:
+        # Nothing can be held inside a graph, so `through_jit` has jit functions run eagerly.
+        self.only_operands, self.through_jit = only_operands, through_jit or only_operands
         self.values: list[Any] = []
         # The operators that gave floats with no gradient, and where the user called them.
-        self.cuts: list[tuple[str, places.Place]] = []
+        self.cuts: list[tuple[Intercepted, places.Place]] = []
         self.gave_infinity = False
         self._turn = 0
 
@@ -40,33 +40,27 @@ class Held:
         self._turn += 1
         return self.values[self._turn - 1]
 
-    def _first(self, name: str, result: Any) -> Any:
-        floats = [
-            x for x in (result if isinstance(result, tuple) else (result,)) if x.dtype in FLOATS
-        ]
+    def _first(self, op: Intercepted, result: Any) -> Any:
+        floats = [x for x in leaves(result, Tensor) if x.dtype in FLOATS]
         if floats:
-            stack = traceback.extract_stack()
-            self.cuts.append((name, places.innermost((f.filename, f.lineno) for f in stack)))
+            self.cuts.append((op, places.of_frame(sys._getframe())))
             self.gave_infinity |= any(np.isinf(to_array(x)).any() for x in floats)
         return result
 
-    def __call__(self, name: str, has_gradient: bool, run: Function, *arguments: Any) -> Any:
-        if self.only_weights and name == "three_interpolate":
-            held = self._repeated(lambda: arguments[1 : _WEIGHT + 1])
-            return run(arguments[0], *held)
-        # The last argument of a search for neighbours is `differentiable`.
-        gets_one_later = name == "chamfer_distance" or (name in _NEAREST and arguments[-1])
-        if has_gradient or gets_one_later or self.only_weights:
+    def __call__(self, op: Intercepted, run: Function, *arguments: Any) -> Any:
+        if self.only_operands:
+            held = self._repeated(lambda: arguments)
+            return run(*(held[n] if n in op.constants else x for n, x in enumerate(arguments)))
+        if op.has_gradient or op.hints.gradient_follows:
             return run(*arguments)
-        return self._repeated(lambda: self._first(name, run(*arguments)))
+        return self._repeated(lambda: self._first(op, run(*arguments)))
 
     @contextlib.contextmanager
-    def running(self, through_jit: bool) -> Iterator[None]:
-        """Nothing can be held inside a graph, so ``through_jit`` has jit functions run eagerly."""
+    def running(self) -> Iterator[None]:
         self._turn = 0
         token = interceptor.set(self)
         try:
-            with environment.variables(**({"MS_JIT": "0"} if through_jit else {})):
+            with environment.variables(**({"MS_JIT": "0"} if self.through_jit else {})):
                 yield
         finally:
             interceptor.reset(token)

@@ -1,242 +1,249 @@
-"""Records the user's statements and Cells as they run, so that each can be run again alone."""
+"""Observes one eager run, so that each operator in it can be tried again alone."""
 
 from __future__ import annotations
 
-import ast
 import contextlib
-import copy
+import dataclasses
 import functools
 import inspect
-import linecache
 import sys
-from collections import Counter
-from collections.abc import Iterator
-from types import CodeType, FrameType
-from typing import Any, Callable
+from collections.abc import Hashable, Iterator, Sequence
+from types import CodeType
+from typing import Any
 
-import mindspore as ms
-from mindspore import Tensor, nn
+from mindspore import Parameter, Tensor, nn
 
 from .. import places
-from ..compat import environment
-from ..dispatch.assembly import interceptor
-from ..spec import FLOATS
-from .state import copy_of, leaves
+from ..compat import autograd, observing, source
+from ..compat.eager import synchronize
+from ..compat.observing import Call
+from ..compat.patches import Patches
+from ..dispatch.assembly import Intercepted, interceptor
+from ..gradients import in_place, mapping
+from ..gradients.graphs import CONTINUOUS
+from ..gradients.nests import leaves, mapped
+from ..spec import FLOATS, Function
+from .state import State, copy_of
 
-DIFFERENTIABLE = (*FLOATS, ms.complex64, ms.complex128)
-# A statement in a loop is recorded this many times.
-_REPEATS = 2
-_MOST_STEPS = 200
+
+class Operand:
+    """What a tensor held when a step read or made it, and the variables that it came from."""
+
+    def __init__(self, tensor: Tensor, sources: frozenset, maker: Step | None = None) -> None:
+        self.tensor, self.sources, self.maker = tensor, sources, maker
+        self.label = f"the parameter '{tensor.name}'" if isinstance(tensor, Parameter) else None
 
 
+@dataclasses.dataclass(eq=False)
 class Step:
-    """A statement, or a call of a Cell, as a function of the float tensors that it reads."""
+    """An operator, or a Cell with a bprop. ``call`` has an Operand in place of each tensor."""
 
-    def __init__(
-        self,
-        place: places.Place,
-        inputs: list[Tensor],
-        run: Callable[..., list[Any]],
-        parent: Step | None,
-    ) -> None:
-        self.place, self._run, self.parent = place, run, parent
-        self.inputs, self.input_ids = [copy_of(x) for x in inputs], [id(x) for x in inputs]
-        self.cell: nn.Cell | None = None
-        # The method that it calls in place on a tensor, if any.
-        self.in_place: str | None = None
-        # Nothing but the weighted sum follows it.
-        self.is_last = False
-        # For each input: whether it came straight from an operator of this package's.
-        self.from_ours = [False] * len(inputs)
+    call: Call
+    place: places.Place
+    cell: str  # the innermost Cell that was running, as "'blocks.0.act' (GELU)"
+    has_gradient: bool = True  # False for an operator that declares none
+    is_ours: bool = False
+    in_place: bool = False
+    was_recordable: bool = True  # False in a no_grad block
+    outputs: list[Operand] = dataclasses.field(default_factory=list)
+    # The trainable Parameters that a Cell with a bprop read for itself.
+    hidden: frozenset = frozenset()
+    error: Exception | None = None
 
-    def __call__(self, *tensors: Tensor) -> list[Tensor]:
-        return [x for x in leaves(self._run(*tensors)) if _is_float(x)]
+    @functools.cached_property
+    def operands(self) -> list[Operand]:
+        return list(leaves((self.call.arguments, self.call.keywords), Operand))
 
-    def contains(self, other: Step) -> bool:
-        return other.parent is not None and (other.parent is self or self.contains(other.parent))
+    @property
+    def inputs(self) -> list[Operand]:
+        """The operands that depend on a variable."""
+        return list(dict.fromkeys(x for x in self.operands if x.sources))
 
+    @property
+    def floats(self) -> dict[Any, Operand]:
+        """An operand of each float dtype."""
+        return {x.tensor.dtype: x for x in self.operands if x.tensor.dtype in FLOATS}
 
-def _is_float(value: Any) -> bool:
-    return isinstance(value, Tensor) and value.dtype in DIFFERENTIABLE
+    @property
+    def kind(self) -> Hashable:
+        """Equal for steps that differ only in their operands' values and extents."""
+        given = self.call.arguments, self.call.keywords
+        described = mapped(lambda x: (x.tensor.ndim, x.tensor.dtype, not x.sources), given, Operand)
+        own = id(self.call.callee) if isinstance(self.call.callee, nn.Cell) else self.call.callee
+        return self.call.name, self.place, repr(described), repr(getattr(own, "attrs", own))
 
+    def function(self, inputs: Sequence[Operand], for_graph: bool = False) -> Function:
+        """The call as a function of these operands. Each other one is a constant."""
+        constants: dict[str, Any] = {}
 
-@functools.lru_cache(64)
-def _statements(text: str) -> dict[tuple[int, bool], ast.stmt]:
-    """The simple statement on each line, and under True, the body of a lambda that starts there."""
-    found: dict[tuple[int, bool], ast.stmt] = {}
-    for node in ast.walk(ast.parse(text)):
-        if isinstance(node, (ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Return, ast.Expr)):
-            found.update({(n, False): node for n in range(node.lineno, (node.end_lineno or 0) + 1)})
-        elif isinstance(node, ast.Lambda):
-            found[node.lineno, True] = ast.copy_location(ast.Return(node.body), node)
-    return found
+        def written(item: Any) -> str:
+            if any(item is operand for operand in inputs):
+                return f"a{inputs.index(item)}"
+            if isinstance(item, (tuple, list)):
+                parts = list(map(written, item))
+                return (
+                    source.as_tuple(parts) if isinstance(item, tuple) else f"[{', '.join(parts)}]"
+                )
+            constants[f"c{len(constants)}"] = (
+                copy_of(item.tensor) if type(item) is Operand else item
+            )
+            return f"c{len(constants) - 1}"
 
-
-def _statement_at(frame: FrameType) -> Any:
-    code = frame.f_code
-    if code.co_name in ("<listcomp>", "<genexpr>", "<dictcomp>", "<setcomp>", "__init__"):
-        return None
-    is_lambda = code.co_name == "<lambda>"
-    try:
-        statements = _statements("".join(linecache.getlines(code.co_filename)))
-    except SyntaxError:
-        return None
-    return statements.get((code.co_firstlineno if is_lambda else frame.f_lineno, is_lambda))
-
-
-class _Inputs(ast.NodeTransformer):
-    """Gives a name of its own to each float tensor that a statement reads by name or attribute."""
-
-    def __init__(self, scope: dict[str, Any]) -> None:
-        self.scope = scope
-        self.tensors: dict[str, Tensor] = {}
-        self._names: dict[str, str] = {}
-
-    def _value(self, node: ast.AST) -> Any:
-        if isinstance(node, ast.Attribute):
-            owner = self._value(node.value)
-            return None if isinstance(owner, Tensor) else getattr(owner, node.attr, None)
-        if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Constant):
-            with contextlib.suppress(LookupError):
-                owner = self._value(node.value)
-                key: Any = node.slice.value
-                return owner[key] if isinstance(owner, (dict, tuple, list)) else None
-        return self.scope.get(node.id) if isinstance(node, ast.Name) else None
-
-    def visit(self, node: ast.AST) -> Any:
-        value = self._value(node)
-        if not _is_float(value):
-            return self.generic_visit(node)
-        name = self._names.setdefault(ast.unparse(node), f"ms_ops_input{len(self._names)}")
-        self.tensors[name] = value
-        return ast.copy_location(ast.Name(name, ast.Load()), node)
-
-
-def _statement_step(statement: Any, frame: FrameType, parent: Step | None) -> Step | None:
-    value = statement.value
-    if isinstance(statement, ast.AugAssign):
-        value = ast.BinOp(
-            ast.parse(ast.unparse(statement.target), mode="eval").body, statement.op, value
-        )
-    if value is None:
-        return None
-    # Copies of containers, so that running a statement again changes nothing of the user's.
-    own = {
-        k: copy.copy(v) if type(v) in (list, dict, set) else v for k, v in frame.f_locals.items()
-    }
-    scope = {**frame.f_globals, **own}
-    finder = _Inputs(scope)
-    expression = finder.visit(ast.parse(ast.unparse(value), mode="eval").body)
-    method = getattr(getattr(expression, "func", None), "attr", "")
-    receiver = getattr(getattr(getattr(expression, "func", None), "value", None), "id", None)
-    in_place = method.endswith("_") and not method.endswith("__") and receiver in finder.tensors
-    if not finder.tensors or (isinstance(statement, ast.Expr) and not in_place):
-        return None
-    code = compile(ast.fix_missing_locations(ast.Expression(expression)), "<frozen step>", "eval")
-
-    def run(*tensors: Tensor) -> list[Any]:
-        given = dict(zip(finder.tensors, tensors))
-        result = eval(code, {**scope, **given})
-        return [given[str(receiver)] if in_place else result]
-
-    inputs = list(finder.tensors.values())
-    step = Step((frame.f_code.co_filename, statement.lineno), inputs, run, parent)
-    step.in_place = method if in_place else None
-    return step
-
-
-def _cell_step(frame: FrameType, parent: Step | None) -> Step | None:
-    cell, arguments = frame.f_locals.get("self"), frame.f_locals.get("args", ())
-    positions = [number for number, value in enumerate(arguments) if _is_float(value)]
-    if (
-        not isinstance(cell, nn.Cell)
-        or not positions
-        or type(cell).__module__.startswith("ms_ops.")
-        or frame.f_locals.get("kwargs")
-    ):
-        return None
-
-    def run(*tensors: Tensor) -> list[Any]:
-        given = dict(zip(positions, tensors))
-        return [cell(*(given.get(number, value) for number, value in enumerate(arguments)))]
-
-    code = getattr(inspect.unwrap(getattr(type(cell), "bprop", len)), "__code__", None)
-    place = parent.place if parent else places.NOWHERE
-    if code and places.is_users(code.co_filename):
-        place = code.co_filename, code.co_firstlineno
-    step = Step(place, [arguments[number] for number in positions], run, parent)
-    step.cell = cell
-    return step
+        name, callee, run, arguments, keywords = self.call
+        given = [*map(written, arguments), *(f"{k}={written(v)}" for k, v in keywords.items())]
+        if for_graph and callee is None:
+            owner, *given = given
+            line = f"{owner}.{name}({', '.join(given)})"
+            line = f"{owner}[{given[0]}]" if name == "__getitem__" else line
+        else:
+            line = f"{written(callee if for_graph else run)}({', '.join(given)})"
+        return source.function([f"a{n}" for n in range(len(inputs))], f"return {line}", **constants)
 
 
 class Recording:
-    """The steps of one eager run, in the order in which they began."""
+    """The observer. It also shows ``state`` each Cell and Parameter before that can change."""
 
-    def __init__(self) -> None:
+    def __init__(self, state: State) -> None:
+        self.state = state
         self.steps: list[Step] = []
-        self.codes: list[CodeType] = []
-        self._counts: Counter[Any] = Counter()
-        # For each traced frame, outermost first: the step that it is in, and its statement.
-        self._stack: list[list[Any]] = []
-        self._our_results: dict[int, Any] = {}
+        self.inputs: list[Tensor] = []
+        self.results: list[Operand] = []
+        # The user's functions that led to a step.
+        self.codes: dict[CodeType, None] = {}
+        # By id. Each entry keeps its tensor alive.
+        self._current: dict[int, tuple[Tensor, Operand]] = {}
+        self._cells: list[nn.Cell] = []
+        self._paths: dict[int, str] = {}
+        self._read: set[int] = set()
+        self._depth = 0
 
-    def _on_operator(
-        self, name: str, has_gradient: bool, run: Callable[..., Any], *arguments: Any
-    ) -> Any:
-        result = run(*arguments)
-        self._our_results[id(result)] = result
+    def operand(self, tensor: Tensor, is_variable: bool = False) -> Operand:
+        """A variable is known by the id of its tensor."""
+        if id(tensor) not in self._current:
+            with observing.observed_by(None):
+                self.state.notice([tensor])
+            is_variable |= isinstance(tensor, Parameter) and tensor.requires_grad
+            sources = frozenset([id(tensor)] * (is_variable and tensor.dtype in CONTINUOUS))
+            self._current[id(tensor)] = tensor, Operand(tensor, sources)
+        return self._current[id(tensor)][1]
+
+    def _cell_words(self) -> str:
+        cell = self._cells[-1] if self._cells else None
+        path = self._paths.get(id(cell))
+        return "" if cell is None else f"'{path}' ({cell.cls_name})" if path else cell.cls_name
+
+    def _step(self, call: Call, run: Function, **fields: Any) -> Any:
+        """Whatever runs inside a step is part of it."""
+        given = mapped(self.operand, (call.arguments, call.keywords), Tensor)
+        self._read.update(*(x.sources for x in leaves(given, Operand) if x.label))
+        if self._depth:
+            return run()
+        frames = list(places.users_frames(sys._getframe()))
+        self.codes.update(dict.fromkeys(frame.f_code for frame in frames))
+        place = (frames[0].f_code.co_filename, frames[0].f_lineno) if frames else places.NOWHERE
+        step = Step(call._replace(arguments=given[0], keywords=given[1]), place, self._cell_words())
+        vars(step).update(fields, was_recordable=autograd.may_record())
+        if not step.was_recordable:
+            step.call = step.call._replace(run=autograd.recording(False)(call.run))
+        self.steps.append(step)
+        written = in_place.written_by(call)[0] if in_place.may_write(call) else []
+        if in_place.is_named_in_place(call.name) and call.name[:2] != "__":
+            written = list(call.arguments[:1])
+        for tensor in written:
+            with observing.observed_by(None):
+                self.operand(tensor).tensor = copy_of(tensor)
+        self._depth, self._read = 1, set()
+        try:
+            result = run()
+            # An eager operator would otherwise fail during some later call.
+            synchronize()
+        except Exception as error:
+            step.error = error
+            raise
+        finally:
+            self._depth = 0
+        if isinstance(call.callee, nn.Cell):
+            step.hidden = frozenset(self._read).difference(*(x.sources for x in step.operands))
+        sources = step.hidden.union(*(x.sources for x in step.operands))
+        step.in_place = any(x is call.arguments[0] for x in written)
+        for tensor in [*written[: step.in_place], *leaves(result, Tensor)]:
+            if not isinstance(tensor, Parameter):
+                made = Operand(tensor, sources if tensor.dtype in CONTINUOUS else frozenset(), step)
+                self._current[id(tensor)] = tensor, made
+                step.outputs.append(made)
         return result
 
-    def _add(self, key: Any, make: Callable[[Step | None], Step | None]) -> Step | None:
-        self._counts[key] += 1
-        if self._counts[key] > _REPEATS or len(self.steps) == _MOST_STEPS:
-            return None
-        parent = next((step for step, _ in reversed(self._stack[:-1]) if step), None)
-        step = make(parent)
-        if step:
-            step.from_ours = [key in self._our_results for key in step.input_ids]
-            self.steps.append(step)
-        return step
+    def operator(self, call: Call) -> Any:
+        run = functools.partial(call.run, *call.arguments, **call.keywords)
+        # Such a method is Python, and a graph knows it only by the calls inside.
+        is_python = call.callee is None and inspect.isfunction(call.run)
+        return run() if is_python else self._step(call, run)
 
-    def _on_call(self, frame: FrameType, event: str, _: Any) -> Any:
-        code = frame.f_code
-        if places.is_users(code.co_filename):
-            self._stack.append([None, None])
-            self.codes += [code] * (code not in self.codes)
-        elif code.co_name == "__call__" and isinstance(frame.f_locals.get("self"), nn.Cell):
-            self._stack.append([None, None])
-            self._stack[-1][0] = self._add(
-                id(frame.f_locals["self"]), functools.partial(_cell_step, frame)
-            )
-            frame.f_trace_lines = False
-        else:
-            return None
-        return self._on_event
+    def with_rule(
+        self, name: str, run: Function, operands: tuple, rule: Function, call: Call | None = None
+    ) -> Any:
+        return self._step(call, run) if call else run()
 
-    def _on_event(self, frame: FrameType, event: str, _: Any) -> Any:
-        if event == "return":
-            self._stack.pop()
-        elif event == "line":
-            statement = _statement_at(frame)
-            if statement is not self._stack[-1][1]:
-                step = statement and self._add(
-                    statement, functools.partial(_statement_step, statement, frame)
-                )
-                self._stack[-1][:] = step, statement
-                if step and isinstance(statement, ast.Return):
-                    step.is_last = step.parent is None or (
-                        step.parent.cell is not None and step.parent.parent is None
-                    )
-        return self._on_event
+    def mapped(self, function: Function, in_axes: Any, out_axes: Any) -> Function:
+        return functools.partial(mapping.sample_by_sample, function, in_axes, out_axes, lambda x: x)
+
+    def _our_operator(self, op: Intercepted, run: Function, *arguments: Any) -> Any:
+        call, once = Call(op.name, None, run, arguments, {}), functools.partial(run, *arguments)
+        return self._step(call, once, has_gradient=op.has_gradient, is_ours=True)
+
+    def _cell_call(self, original: Function, cell: nn.Cell, /, *a: Any, **k: Any) -> Any:
+        with observing.observed_by(None):
+            self.state.notice([cell])
+        if type(cell).__module__.startswith("ms_ops.") and not hasattr(cell, "backend"):
+            return original(cell, *a, **k)
+        if id(cell) not in self._paths:
+            self._paths.update({id(inner): path for path, inner in cell.cells_and_names()})
+        self._cells.append(cell)
+        try:
+            code = getattr(inspect.unwrap(getattr(type(cell), "bprop", len)), "__code__", None)
+            if code is None:
+                return original(cell, *a, **k)
+            own = {"place": (code.co_filename, code.co_firstlineno)}
+            run = functools.partial(original, cell, *a, **k)
+            call = Call("bprop", cell, cell, a, k)
+            return self._step(call, run, **(own if places.is_users(code.co_filename) else {}))
+        finally:
+            self._cells.pop()
+
+    def _noticing(self, original: Function, owner: Any, /, *a: Any, **k: Any) -> Any:
+        with observing.observed_by(None):
+            self.state.notice([owner])
+        return original(owner, *a, **k)
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        """Under this, jit functions run eagerly too, so that their lines are seen."""
-        previous, token = sys.gettrace(), interceptor.set(self._on_operator)
-        with environment.variables(MS_JIT="0"):
-            sys.settrace(self._on_call)
-            try:
+        """Under this, jit functions run as Python too."""
+        handlers = [
+            (nn.Cell, "__call__", self._cell_call),
+            (nn.Cell, "set_train", self._noticing),
+            (Parameter, "set_data", self._noticing),
+        ]
+        patches = Patches(lambda: [(o, name, observing.handled_by(h)) for o, name, h in handlers])
+        token = interceptor.set(self._our_operator)
+        try:
+            with observing.entry_points, patches, observing.observed_by(self):
                 yield
-            finally:
-                sys.settrace(previous)
-                interceptor.reset(token)
+        finally:
+            interceptor.reset(token)
+
+    def record(self, function: Function, inputs: list[Tensor]) -> None:
+        """Runs ``function``, which takes the inputs and returns a tuple."""
+        self.inputs = inputs
+        for tensor in inputs:
+            self.operand(tensor, is_variable=True)
+        with self.running():
+            self.results = list(map(self.operand, leaves(function(*inputs), Tensor)))
+
+    def leading_to_results(self) -> list[Step]:
+        """The steps from which floats flow to the function's result."""
+        reached, steps = set(self.results), []
+        for step in reversed(self.steps):
+            if any(x in reached and x.sources for x in step.outputs):
+                steps.append(step)
+                reached.update(step.operands)
+        return steps[::-1]

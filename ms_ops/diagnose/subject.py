@@ -3,27 +3,44 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 import functools
 from collections import deque
 from collections.abc import Iterator, Sequence
 from numbers import Number
+from types import SimpleNamespace
 from typing import Any, Callable
 
 import mindspore as ms
 import numpy as np
 from mindspore import Tensor, nn, ops
 
-from .. import gradients
 from ..compat.eager import recording_restored
-from ..spec import FLOATS
-from .state import State, is_record, leaves, overwrite, to_array
+from ..spec import COMPLEX, FLOATS
+from .state import State, copy_of, overwrite, to_array
 
 PYNATIVE, GRAPH = "PYNATIVE_MODE", "GRAPH_MODE"
 
 Arrays = list[np.ndarray]
 
 
+def _is_record(value: Any) -> bool:
+    """Whether a value is an object that only holds data, as a dataclass does."""
+    is_dataclass = dataclasses.is_dataclass(value) and not isinstance(value, type)
+    return isinstance(value, SimpleNamespace) or (is_dataclass and hasattr(value, "__dict__"))
+
+
+def _leaves(value: Any) -> list[Any]:
+    """What is inside tuples, lists, dicts and dataclasses, at any depth."""
+    value = vars(value) if _is_record(value) else value
+    value = list(value.values()) if isinstance(value, dict) else value
+    is_sequence = isinstance(value, (tuple, list, deque))
+    return [x for item in value for x in _leaves(item)] if is_sequence else [value]
+
+
 def flattened(value: Any) -> tuple:
+    if isinstance(value, dict):
+        return flattened(list(value.values()))
     if isinstance(value, (tuple, list)):
         flat: tuple = ()
         for item in value:
@@ -40,7 +57,7 @@ def _outputs_of(result: Any, path: tuple = ()) -> Iterator[tuple[tuple, bool]]:
     if isinstance(result, (dict, tuple, list)):
         for key, item in result.items() if isinstance(result, dict) else enumerate(result):
             yield from _outputs_of(item, (*path, key))
-    elif is_record(result):
+    elif _is_record(result):
         for name, item in vars(result).items():
             yield from _outputs_of(item, (*path, (name,)))
     elif isinstance(result, (Tensor, Number, np.ndarray, np.generic)):
@@ -118,7 +135,10 @@ class Weighted(nn.Cell):
         outputs = self.network(*tensors)
         weighted: tuple = ()
         for number in range(len(self.chosen)):
-            weighted = weighted + (outputs[self.chosen[number]] * self.weights[number],)
+            x = outputs[self.chosen[number]]
+            # MindSpore cannot differentiate a complex product.
+            x = ops.real(x) + ops.imag(x) if x.dtype in COMPLEX else x
+            weighted = weighted + (x * self.weights[number],)
         return weighted
 
 
@@ -136,11 +156,18 @@ class Gradient(nn.Cell):
         return flattened(self.gradient(*tensors))
 
 
-class Jitted(nn.Cell):
+class Whole(nn.Cell):
+    """The same network, to be compiled anew."""
+
     def __init__(self, network: nn.Cell) -> None:
         super().__init__(auto_prefix=False)
         self.network = network
 
+    def construct(self, *tensors: Tensor) -> tuple:
+        return self.network(*tensors)
+
+
+class Jitted(Whole):
     @ms.jit
     def construct(self, *tensors: Tensor) -> tuple:
         return self.network(*tensors)
@@ -151,7 +178,7 @@ class Subject:
 
     def __init__(self, function: Callable[..., Any], inputs: Sequence[Any], state: State) -> None:
         self.state = state
-        self.tensors = [item for item in leaves(tuple(inputs)) if isinstance(item, Tensor)]
+        self.tensors = [item for item in _leaves(tuple(inputs)) if isinstance(item, Tensor)]
         # A graph cannot build a namedtuple, dataclass or deque of tensors.
         self.can_compile = True
         others: list[Any] = []
@@ -164,9 +191,9 @@ class Subject:
         def layout_of(item: Any) -> Any:
             if isinstance(item, Tensor):
                 return next(numbers)
-            if not any(isinstance(x, Tensor) for x in leaves(item)):
+            if not any(isinstance(x, Tensor) for x in _leaves(item)):
                 return other(item)
-            named = item if isinstance(item, dict) else vars(item) if is_record(item) else None
+            named = item if isinstance(item, dict) else vars(item) if _is_record(item) else None
             inside = tuple(map(layout_of, item if named is None else named.values()))
             if hasattr(item, "_fields"):
                 self.can_compile = False
@@ -181,52 +208,62 @@ class Subject:
         self.forward = Forward(function, layout, tuple(others))
         self.positions = tuple(n for n, x in enumerate(self.tensors) if x.dtype in FLOATS)
         self.parameters: list[Any] = []
+        # The Parameters that a run changes, and by number the variables that `prepare` has moved.
+        self._volatile: list[Any] = []
+        self._moved: dict[int, np.ndarray] = {}
 
     def adopt_parameters(self) -> None:
-        """Makes variables of the trainable parameters that the first run reached."""
-        found = (parameter for parameter, _, _ in self.state.parameters.values())
-        self.parameters = [p for p in found if p.requires_grad and p.dtype in FLOATS]
+        """Makes variables of the trainable parameters that were reached."""
+        seen = [(parameter, first) for parameter, _, first in self.state.parameters.values()]
+        self.parameters = [p for p, _ in seen if p.requires_grad and p.dtype in FLOATS]
+        self._volatile = [
+            p
+            for p, first in seen
+            if not (p.requires_grad and np.array_equal(to_array(p), to_array(first)))
+        ]
 
     @property
     def variables(self) -> list[Tensor]:
-        saved = [self.state.parameters[id(parameter)][2] for parameter in self.parameters]
-        return [self.tensors[position] for position in self.positions] + saved
+        inputs = [self.tensors[position] for position in self.positions]
+        return inputs + list(map(self.state.first_value, self.parameters))
 
     @property
     def names(self) -> list[str]:
         inputs = [f"input {position}" for position in self.positions]
         return inputs + [f"parameter '{parameter.name}'" for parameter in self.parameters]
 
-    def gradient_of(self, network: nn.Cell, mode: str, chosen: tuple, weights: tuple) -> nn.Cell:
-        """The result serves ``mode`` alone: ms.grad binds itself to the mode that it is made in."""
-        ms.set_context(mode=getattr(ms, mode))
-        return Gradient(Weighted(network, chosen, weights), self.positions, self.parameters)
+    def prepare(self, mode: str, moved: dict[int, np.ndarray] | None = None) -> list[Tensor]:
+        """Sets the mode and the parameters for a run, and returns fresh copies of the inputs.
 
-    def cured_gradient(self, cure: str, weighings: Sequence[tuple[tuple, tuple]]) -> nn.Cell:
-        """The eager gradient of the function under ``ms.jit``, or else by ``ms_ops.grad``."""
+        ``moved`` has other values for some variables, by number.
+        """
         ms.set_context(mode=ms.PYNATIVE_MODE)
-        network, grad = (
-            (Jitted(self.forward), ms.grad) if cure == "jit" else (self.forward, gradients.grad)
-        )
-        for chosen, weights in weighings:
-            network = Gradient(
-                Weighted(network, chosen, weights), self.positions, self.parameters, grad
-            )
-        return network
-
-    def prepare(self, mode: str, point: Arrays | None = None) -> list[Tensor]:
-        """Sets the mode and the parameters for a run, and returns fresh copies of the inputs."""
-        ms.set_context(mode=ms.PYNATIVE_MODE)
-        self.state.reset_values()
-        tensors = [Tensor(to_array(tensor), tensor.dtype) for tensor in self.tensors]
-        values = [Tensor(array, old.dtype) for array, old in zip(point or (), self.variables)]
-        for position, value in zip(self.positions, values):
-            tensors[position] = value
-        for parameter, value in zip(self.parameters, values[len(self.positions) :]):
-            overwrite(parameter, value)
+        tensors, moved, inputs = list(map(copy_of, self.tensors)), moved or {}, len(self.positions)
+        stale = [
+            self.parameters[n - inputs] for n in self._moved.keys() - moved.keys() if n >= inputs
+        ]
+        for parameter in self._volatile + stale:
+            overwrite(parameter, self.state.first_value(parameter))
+        for number, array in moved.items():
+            if number < inputs:
+                position = self.positions[number]
+                tensors[position] = Tensor(array.copy(), tensors[position].dtype)
+            else:
+                parameter = self.parameters[number - inputs]
+                overwrite(parameter, Tensor(array, parameter.dtype))
+        self._moved = moved
         ms.set_context(mode=getattr(ms, mode))
         return tensors
 
-    def run(self, network: nn.Cell, mode: str, point: Arrays | None = None) -> Arrays:
+    def first_run(self) -> tuple[Arrays, list[Any]]:
+        """The outputs in PyNative mode, and their dtypes."""
+        tensors = self.prepare(PYNATIVE)
         with recording_restored():
-            return [to_array(output) for output in network(*self.prepare(mode, point))]
+            outputs = self.forward.first_run(*tensors)
+            return list(map(to_array, outputs)), [getattr(x, "dtype", None) for x in outputs]
+
+    def run(
+        self, network: nn.Cell, mode: str, moved: dict[int, np.ndarray] | None = None
+    ) -> Arrays:
+        with recording_restored():
+            return [to_array(output) for output in network(*self.prepare(mode, moved))]

@@ -9,7 +9,7 @@ from ..backends.native import Kernel as NativeKernel
 from ..backends.primitives import Form
 from ..compat.rules import needs_gradient
 from .checks import Checks, OperatorCell
-from .op import AS_PRIMITIVES, Composite, Op, PerTarget
+from .op import AS_PRIMITIVES, CheckerHints, Composite, Op, PerTarget
 from .planning import flushing_operator, operator
 
 __all__ = [
@@ -17,6 +17,7 @@ __all__ = [
     "LARGEST_INTEGER",
     "AkgKernel",
     "CannKernel",
+    "CheckerHints",
     "Checks",
     "Composite",
     "CppKernel",

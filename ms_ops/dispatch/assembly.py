@@ -7,7 +7,7 @@ import functools
 import warnings
 from collections.abc import Hashable
 from contextvars import ContextVar
-from typing import Any, Callable
+from typing import Any, Callable, NamedTuple
 
 import mindspore as ms
 from mindspore import ops
@@ -15,7 +15,7 @@ from mindspore import ops
 from ..backends import native, primitives
 from ..backends.call import Call
 from ..backends.primitives import Form
-from ..compat import eager, graph_cache, rules, source, tensors, vmap
+from ..compat import context, eager, graph_cache, rules, source, tensors, vmap
 from ..spec import (
     UNKNOWN,
     BackendError,
@@ -28,7 +28,7 @@ from ..spec import (
 )
 from . import choice, conformance, expansion, watching
 from .checks import Checks, is_integer
-from .op import AS_PRIMITIVES, Composite, Op, PerTarget
+from .op import AS_PRIMITIVES, CheckerHints, Composite, Op, PerTarget
 
 Declare = Callable[[choice.Request], Any]
 
@@ -37,9 +37,16 @@ _stop_gradient = ops.StopGradient()
 _launches: dict[Hashable, Function] = {}
 _LAUNCHES_KEPT = 1024
 
-# Called in place of an eager operator, as ``interceptor(name, has_gradient, run, *arguments)``.
+# Called in place of an eager operator, as ``interceptor(Intercepted, run, *arguments)``.
 # The checker holds results still with it, or a gradient that is zero by design would look wrong.
 interceptor: ContextVar[Function | None] = ContextVar("interceptor", default=None)
+
+
+class Intercepted(NamedTuple):
+    name: str
+    has_gradient: bool
+    hints: CheckerHints
+    constants: tuple[int, ...]  # the positions of the hints' constants among the arguments
 
 
 def _checked_results(check: Checks, op: Any) -> tuple[Spec, ...]:
@@ -154,16 +161,19 @@ def _with_casts_and_stops(
 
 def _for_eager_use(function: Function, op: Op, call: Call, backend: str) -> Function:
     guarded = eager.guard_eager_call(function)
-    if op.check_values and backend != "native":
+    if op.check_values and backend != "native" and context.computes_values():
         check_values = _of_all_arguments(call, "check_values", op.check_values, tensors.unchanged)
         everything = ", ".join(call.variables)
         lines = f"check_values({everything})", f"return guarded({everything})"
         guarded = call.function(*lines, check_values=check_values, guarded=guarded)
 
+    constants = tuple(map(list(call.arguments).index, op.hints.constants))
+    described = Intercepted(call.name, op.backward is not None, op.hints, constants)
+
     def interceptable(*arguments: Any) -> Any:
         intercept = interceptor.get()
         if intercept:
-            return intercept(call.name, op.backward is not None, guarded, *arguments)
+            return intercept(described, guarded, *arguments)
         return guarded(*arguments)
 
     return interceptable
@@ -245,7 +255,7 @@ def _launch_key(name: str, op: Op, arguments: dict[str, Any], request: choice.Re
         return None
     results = _checked_results(Checks(name), op)
     _check_arguments(Checks(name), arguments)
-    return name, request, native.structure(op.native, arguments, results[0])
+    return name, request, op.hints, native.structure(op.native, arguments, results[0])
 
 
 def assemble(

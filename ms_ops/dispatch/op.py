@@ -30,6 +30,17 @@ class Composite(NamedTuple):
     forward: Function
 
 
+class CheckerHints(NamedTuple):
+    """What ``ms_ops.check`` needs to know of an operator."""
+
+    # For results with no gradient: another operator gives them one afterwards.
+    gradient_follows: bool = False
+    # For results with no gradient: what to write in order to get one.
+    for_a_gradient: str | None = None
+    # The arguments that are constants by custom, so that a search may feed them.
+    constants: tuple[str, ...] = ()
+
+
 @dataclass(frozen=True)
 class Op:
     """What a function under :func:`operator` returns.
@@ -53,6 +64,7 @@ class Op:
             bad. It runs before an eager call on ``primitives``, where no kernel checks them.
         onnx_lacks: What MindSpore's ONNX exporter would need for ``primitives``, if it lacks any.
         graph_warning: The text of a warning to give if the call is compiled.
+        hints: What the checker needs to know of one of this package's operators.
     """
 
     result: Spec | tuple[Spec, ...]
@@ -65,3 +77,4 @@ class Op:
     check_values: Function | None = None
     onnx_lacks: str | None = None
     graph_warning: str | None = None
+    hints: CheckerHints = CheckerHints()  # noqa: RUF009

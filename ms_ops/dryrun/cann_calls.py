@@ -39,3 +39,7 @@ def refusal(call: str, operands: Sequence[Operand], chip: str) -> str | None:
 
 def runs_on_ai_cpu(call: str, operands: Sequence[Operand], chip: str) -> bool:
     return call == "aclnnSort" and (chip == "Ascend910" or operands[0][1][-1] == 1)
+
+
+def call_of(operator: str) -> str | None:
+    return {"ArgMaxWithValue": "aclnnMaxDim", "ArgMinWithValue": "aclnnMinDim"}.get(operator)

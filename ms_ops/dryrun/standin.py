@@ -15,8 +15,8 @@ from .. import toolchain
 from ..compat import context
 
 LOG_VARIABLE = context.STAND_IN_LOG
-# As CANN's runtime names one model of each chip.
-_SOC_NAMES = {"Ascend910B": "Ascend910B4", "Ascend910": "Ascend910A", "Ascend310P": "Ascend310P3"}
+# For each chip, the name that CANN's runtime gives one of its models.
+CHIPS = {"Ascend910B": "Ascend910B4", "Ascend910": "Ascend910A", "Ascend310P": "Ascend310P3"}
 
 _HERE = Path(__file__).resolve().parent
 _LIB = Path(ms.__file__).parent / "lib"
@@ -148,5 +148,5 @@ def environment(log: Path, chip: str = "Ascend910B") -> dict[str, str]:
         "MS_DEV_RUNTIME_CONF": "aclnn_cache_queue_length:0",
         "MS_ALLOC_CONF": "enable_vmm:false",
         LOG_VARIABLE: str(log),
-        "MS_OPS_DRYRUN_CHIP": _SOC_NAMES[chip],
+        "MS_OPS_DRYRUN_CHIP": CHIPS[chip],
     }

@@ -14,6 +14,7 @@ import mindspore as ms
 import numpy as np
 from mindspore import Tensor, ops
 
+from .. import replacements
 from ..compat import autograd, context, observing, rules, source, tensors
 from ..spec import COMPLEX, FLOATS, INDICES, Function, Spec
 from .tape import Step, Value
@@ -122,6 +123,9 @@ class Graph:
         reason = " ".join(next(lines, "") for _ in range(2 if str(error).startswith("\n-") else 1))
         if lacking:
             reason = f"MindSpore's {lacking[1]} has no backward rule (bprop not defined)."
+        row = replacements.matching(error)
+        if row or lacking:
+            reason += f" {row.fix if row else replacements.LAST_RESORT}"
         return RuntimeError(f"The derivative of order {order} of {culprit} fails: {reason}")
 
     def _with_rule(self, tracked: tuple[int, ...]) -> Function:

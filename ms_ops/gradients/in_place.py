@@ -28,7 +28,7 @@ _FILLS = tuple(
 )
 
 
-def _is_named_in_place(name: str) -> bool:
+def is_named_in_place(name: str) -> bool:
     return name in _AUGMENTED or name == "__setitem__" or (name[-1] == "_" and name[-2] != "_")
 
 
@@ -36,7 +36,7 @@ def may_write(call: Call) -> bool:
     if isinstance(call.callee, ops.Primitive):
         return "side_effect_mem" in call.callee.attrs or call.name == "BatchNormExt"
     # Elsewhere these methods are Python, which ends in a rebinding if it changes anything.
-    on_ascend = _is_named_in_place(call.name) and context.device() == "Ascend"
+    on_ascend = is_named_in_place(call.name) and context.device() == "Ascend"
     return on_ascend or call.name in (_REBINDS, "copy_")
 
 

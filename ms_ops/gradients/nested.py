@@ -37,7 +37,8 @@ class _Recorded:
                 f"For 'grad', the 'grad_position' must be below the number of arguments, "
                 f"{len(given)}, but got {request.positions}."
             )
-        self.tape = tape = observing.observer() or Tape()
+        outer = observing.observer()
+        self.tape = tape = outer if isinstance(outer, Tape) else Tape()
         _scope.observe_until_the_end()
         with observing.observed_by(tape):
             self.since = autograd.age(tape.variable(_ANY))

@@ -68,10 +68,7 @@ class Step:
 
 
 def _users_place() -> places.Place:
-    frame: Any = sys._getframe(2)
-    while frame and not places.is_users(frame.f_code.co_filename):
-        frame = frame.f_back
-    return (frame.f_code.co_filename, frame.f_lineno) if frame else places.NOWHERE
+    return places.of_frame(sys._getframe(2))
 
 
 @functools.lru_cache(256)
@@ -159,7 +156,9 @@ class Tape:
         with observed_by(None), autograd.recording():
             return _copy(tensor)
 
-    def with_rule(self, name: str, run: Function, operands: tuple, rule: Function) -> Any:
+    def with_rule(
+        self, name: str, run: Function, operands: tuple, rule: Function, call: Call | None = None
+    ) -> Any:
         given = self._values(operands)
         result = run()
         if eager.is_recording():

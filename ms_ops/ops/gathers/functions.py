@@ -12,6 +12,7 @@ from typing import Any
 from mindspore import Tensor
 
 from ...dispatch import (
+    CheckerHints,
     Checks,
     NativeKernel,
     Op,
@@ -112,6 +113,7 @@ def _three_interpolate(points: Spec, idx: Spec, weight: Spec) -> Op:
         backward=backward,
         native=NativeKernel("ThreeInterpolate"),
         casts={"weight": sum_dtype(points.dtype)},
+        hints=CheckerHints(constants=("idx", "weight")),
         check_values=_index_check(check, points.shape[1]),
     )
 

@@ -25,7 +25,9 @@ _power, _sqrt = ops.Pow(), ops.Sqrt()
 def _chamfer_distance__search(xyz: Spec, queries: Spec, lengths: Spec | None, name: str) -> Op:
     """One of the two searches. ``name`` is that of ``xyz`` for the caller."""
     check = Checks("chamfer_distance")
-    search = declare_nearest(check, f"ChamferSearch{name.upper()}", name, 1, xyz, queries, lengths)
+    search = declare_nearest(
+        check, f"ChamferSearch{name.upper()}", name, 1, xyz, queries, lengths, True
+    )
     return dataclasses.replace(search, check_values=_lengths_check(xyz, name))
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from mindspore import Tensor
 
 from ...dispatch import (
+    CheckerHints,
     Checks,
     Integers,
     NativeKernel,
@@ -72,9 +73,18 @@ def _farthest_point_sample(npoint: Any, xyz: Spec, start: Any, lengths: Spec | N
 
 
 def declare_nearest(
-    check: Checks, symbol: str, name: str, k: int, xyz: Spec, queries: Spec, lengths: Spec | None
+    check: Checks,
+    symbol: str,
+    name: str,
+    k: int,
+    xyz: Spec,
+    queries: Spec,
+    lengths: Spec | None,
+    differentiable: Any,
 ) -> Op:
     """``name`` is what the operator's errors call ``xyz``."""
+    advice = f"Pass differentiable=True to {check.op}, or use ms_ops.chamfer_distance."
+    hints = CheckerHints(check.flag("differentiable", differentiable), advice)
     check_cloud(check, name, xyz, lengths)
     shape, dtype = checked_queries(check, name, xyz, queries, k), sum_dtype(xyz.dtype)
     return Op(
@@ -85,6 +95,7 @@ def declare_nearest(
         casts={"xyz": dtype, "queries": dtype},
         check_values=_lengths_check(check, xyz.shape[1]),
         onnx_lacks=_ONNX_LACKS,
+        hints=hints,
     )
 
 
@@ -92,15 +103,13 @@ def declare_nearest(
 def _knn_point(k: Any, xyz: Spec, queries: Spec, lengths: Spec | None, differentiable: Any) -> Op:
     check = Checks("knn_point")
     k = check.integer("k", k, 1)
-    check.flag("differentiable", differentiable)
-    return declare_nearest(check, "KnnPoint", "xyz", k, xyz, queries, lengths)
+    return declare_nearest(check, "KnnPoint", "xyz", k, xyz, queries, lengths, differentiable)
 
 
 @operator
 def _three_nn(xyz: Spec, queries: Spec, lengths: Spec | None, differentiable: Any) -> Op:
     check = Checks("three_nn")
-    check.flag("differentiable", differentiable)
-    return declare_nearest(check, "ThreeNN", "known", 3, xyz, queries, lengths)
+    return declare_nearest(check, "ThreeNN", "known", 3, xyz, queries, lengths, differentiable)
 
 
 @operator
