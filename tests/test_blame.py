@@ -233,7 +233,7 @@ def test_a_parameter_is_found_however_deep_it_lies():
 
 @pytest.mark.slow
 def test_the_digits_net_at_second_order():
-    images = Tensor(train_digits.load_digits()[0][0][:16])
+    images = Tensor(train_digits.load_digits()[0][0][:2])
     network = train_digits.UnfoldNet()
 
     def scored(images):

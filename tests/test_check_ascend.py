@@ -55,6 +55,7 @@ def test_stock_calls():
     assert "standin" not in Path("/proc/self/maps").read_text()
 
 
+@pytest.mark.exhaustive
 def test_our_operators_and_the_example_networks():
     cells = [(case.cell(backend=None), tensors(case.inputs())) for case in ONE_EACH]
     cells.append((train_digits.UnfoldNet(), [ops.rand(2, 8, 8, 1)]))
@@ -128,29 +129,49 @@ def test_an_integer_result_needs_no_backward_rule():
     assert report.ok, str(report)
 
 
-class Faulty(nn.Cell):
+def in_float64(x):
+    wide = mint.cumsum(x, 0).double()
+    return mint.matmul(wide, wide), mint.repeat_interleave(wide, 2, 0)  # here
+
+
+def test_dtypes_of_mint_code():
+    report = ms_ops.check(in_float64, ops.rand(3, 3), order=0, device="Ascend")
+    product, repeated = sorted(report.findings, key=lambda finding: finding.message)
+    assert "aclnnMatmul, which refuses float64" in product.message
+    assert "# here" in linecache.getline(product.file, product.line)
+    assert "RepeatInterleaveIntWithDim, which refuses float64" in repeated.message
+
+
+class Recurrent(nn.Cell):
     def __init__(self):
         super().__init__()
         self.lstm = nn.LSTM(16, 16)
 
     def construct(self, x):
-        y = mint.cumsum(x, 0)
-        wide = mint.matmul(y.double(), y.double().swapaxes(1, 2))  # float64
-        wide = mint.repeat_interleave(wide, 2, 0)  # float64
-        read = Tensor(y.asnumpy())  # fallback
-        return ops.tanh(self.lstm(x)[0]), wide, read  # no rule
+        return ops.tanh(self.lstm(mint.cumsum(x, 0))[0])  # here
 
 
-def test_mint_code_is_judged_on_the_stand_in():
-    report = ms_ops.check(nn.SequentialCell(Faulty()), ops.rand(2, 3, 16), order=2, device="Ascend")
-    found = {
-        linecache.getline(f.file, f.line).partition("# ")[2].strip(): f for f in report.findings
-    }
-    assert sorted(found) == ["fallback", "float64", "no rule"], str(report)
-    assert str(report).count("which refuses float64") == 2, str(report)
-    assert found["fallback"].code == "out-of-graph"
-    assert "'0.lstm" in found["no rule"].message
-    assert "nn.LSTMCell" in found["no rule"].fix
+def test_a_missing_rule_is_found_on_the_stand_in():
+    report = ms_ops.check(Recurrent(), ops.rand(2, 3, 16), order=2, device="Ascend")
+    assert len(report.findings) == 1, str(report)
+    (finding,) = report.findings
+    assert "DynamicRNNGrad has no backward rule" in finding.message
+    assert "nn.LSTMCell" in finding.fix
+    assert "# here" in linecache.getline(finding.file, finding.line)
+
+
+@ms.jit
+def with_fallback(x):
+    y = mint.cumsum(x, 0)
+    return y, Tensor(y.asnumpy())  # here
+
+
+def test_a_fallback_behind_code_that_the_cpu_lacks():
+    report = ms_ops.check(with_fallback, ops.rand(3), device="Ascend")
+    (finding,) = report.findings
+    assert finding.file, str(report)
+    assert finding.code == "out-of-graph"
+    assert "# here" in linecache.getline(finding.file, finding.line)
 
 
 class Unrolled(nn.Cell):

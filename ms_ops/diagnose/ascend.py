@@ -20,6 +20,7 @@ from typing import Any
 import cloudpickle
 from mindspore import ops
 
+from ..compat import layers
 from ..dispatch import operator
 from ..dryrun import standin
 from .report import Report
@@ -56,6 +57,8 @@ class _Pickler(cloudpickle.Pickler):
         # An operator's plans do not pickle, so it is declared again.
         if callable(value) and "declaration" in getattr(value, "__dict__", ()):
             return operator, (value.declaration,)
+        if layers.ascend_twin(value):
+            return layers.ascend_twin(value), ()
         if isinstance(value, ops.Primitive):
             return _primitive, (type(value), _constructor_arguments(value), dict(value.attrs))
         # MindSpore gives a compiled function's code a file name that cloudpickle cannot copy.

@@ -63,8 +63,11 @@ def _within(node: Node) -> str:
 def _findings(nodes: Sequence[Node], chip: str) -> Iterator[Finding]:
     yield from failures.callbacks(nodes)
     for node in nodes:
+        # These only pass tensors on.
+        if node.op in ("Depend", "Load", "MakeTuple", "TupleGetItem", "UpdateState"):
+            continue
         call = cann_calls.call_of(node.op)
-        refusal = call and cann_calls.refusal(call, node.operands, chip)
+        refusal = cann_calls.refusal(call, node.operands, chip)
         dtypes = " and ".join(dict.fromkeys(dtype for dtype, _ in node.operands))
         if node.on_cpu_instead:
             message = (
@@ -72,7 +75,8 @@ def _findings(nodes: Sequence[Node], chip: str) -> Iterator[Finding]:
                 "graph runs it on the CPU, and PyNative mode raises."
             )
         elif refusal:
-            message = f"On the {chip}, {_within(node)} goes to {call}, which refuses {refusal}."
+            kernel = f" goes to {call}, which" if call != node.op else ""
+            message = f"On the {chip}, {_within(node)}{kernel} refuses {refusal}."
         else:
             continue
         row = replacements.matching(f"[{node.op}]")
@@ -108,12 +112,14 @@ def _examine(
         try:
             nodes = compiled_nodes(network, inputs, "end_opt_acl_graph_after_kernel_select")
         except Exception as error:
-            report.add(_failure(error, nodes, chip))
+            # The back end may fail on a call into Python, which the front end's graph still shows.
+            early = [] if order else compiled_nodes(_Tensors(forward), inputs, may_fail=True)
+            report.add(*(failures.callbacks(early) or [_failure(error, nodes, chip)]))
             report.skip(f"The {chip} was not checked past that error, at order {order}.")
             return
         # An operator's backward pass fails for the same reason, at the same line.
         seen = {(finding.file, finding.line) for finding in report.findings}
-        found = _findings(nodes, chip)
+        found = list(_findings(nodes, chip))
         report.add(*(f for f in found if not f.file or (f.file, f.line) not in seen))
     if report.ok:
         report.add(

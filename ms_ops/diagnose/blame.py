@@ -11,6 +11,7 @@ import numpy as np
 from mindspore import Tensor, nn, ops
 
 from .. import places
+from ..compat.autograd import memory
 from ..compat.eager import recording_restored, synchronize
 from ..ops.relu import relu_grad_v3
 from ..spec import FLOATS, Function
@@ -39,6 +40,14 @@ def _bent(values: tuple, parabolas: tuple) -> tuple:
     return bent
 
 
+def _is_from_ours(x: Operand) -> bool:
+    """Whether it is the result of one of our operators, or a view of that."""
+    if x.maker is None or x.maker.is_ours:
+        return x.maker is not None
+    viewed = (y for y in x.maker.inputs if memory(y.tensor) == memory(x.tensor))
+    return any(map(_is_from_ours, viewed))
+
+
 class _BetweenCurves(nn.Cell):
     """A wrong second derivative shows only between curves.
 
@@ -50,7 +59,7 @@ class _BetweenCurves(nn.Cell):
         self.function, inputs = function, [x.tensor for x in step.inputs]
         results = flattened(step.function(step.inputs)(*map(copy_of, inputs)))
         self.before, self.after = _parabolas(inputs), () if is_last else _parabolas(results)
-        self.from_ours = tuple(bool(x.maker and x.maker.is_ours) for x in step.inputs)
+        self.from_ours = tuple(map(_is_from_ours, step.inputs))
 
     def construct(self, *tensors: Tensor) -> tuple:
         bent = _bent(tensors, self.before)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 import tempfile
 from collections.abc import Sequence
@@ -34,8 +35,11 @@ def _node(text: str) -> Node:
     types = re.search(r"^      : \((.*?)\) -> ", text, re.MULTILINE)
     tensors = re.findall(r"Tensor\[(\w+)\]\]?, \(([-\d, ]*)\)", types[1] if types else "")
     scope = re.search(r"with scope: \((.*)/", text)
-    cells = re.findall(r"/(\w+)-(\w+)", scope[1].rpartition("/function-")[2] if scope else "")
-    path = ".".join(name for name, _ in cells)
+    cells = re.findall(r"/(\w+)-(\w+)", scope[1] if scope else "")
+    # The checker's own Cells come first.
+    own = [n for n, (name, kind) in enumerate(cells) if (name, kind) == ("forward", "Forward")]
+    cells = cells[own[-1] + 1 :] if own else cells
+    path = ".".join(name for name, _ in cells).removeprefix("function").lstrip(".")
     return Node(
         op[1] if op else "",
         func_type[1] if func_type else None,
@@ -56,13 +60,15 @@ def calls_python(cell: nn.Cell) -> bool:
     )
 
 
-def compiled_nodes(cell: nn.Cell, inputs: Sequence[Any], stage: str = "validate") -> list[Node]:
+def compiled_nodes(
+    cell: nn.Cell, inputs: Sequence[Any], stage: str = "validate", may_fail: bool = False
+) -> list[Node]:
     """Compiles, in graph mode, a Cell that was not compiled before; it does not run it.
 
     ``stage`` is part of the name of the compiler's pass after which the nodes are read.
     """
     with tempfile.TemporaryDirectory(prefix="ms_ops_") as folder:
-        with dumping_graphs_to(folder):
+        with dumping_graphs_to(folder), contextlib.suppress(*[Exception] * may_fail):
             cell.compile(*inputs)
         texts = [path.read_text("utf-8", "replace") for path in Path(folder).rglob(f"*{stage}*.ir")]
     # An entry runs to the next one, or to the end of its graph. A constant may span lines.

@@ -1,6 +1,8 @@
-"""What CANN's aclnn calls take on each chip. A call that is not here is not judged.
+"""What CANN's aclnn calls take on each chip.
 
 MindSpore checks the dtypes of its older operators, but hands an aclnn call whatever it is given.
+Each source is a folder of CANN's repositories ops-math, ops-nn and ops-cv, in which the call has
+its page under ``docs``. A call that is not here is held only to the rules that all share.
 """
 
 from __future__ import annotations
@@ -9,37 +11,109 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 Operand = tuple[str, tuple[int, ...]]  # a dtype's name and a shape
-MAX_RANK = 8
-FLOATS = ("float16", "bfloat16", "float32", "float64")
-_NO_DOUBLE = FLOATS[:3]
+# They have no bfloat16.
+EARLY_CHIPS = ("Ascend910", "Ascend310P")
 
 
 class Limits(NamedTuple):
-    source: str
-    floats: tuple[str, ...] = FLOATS
+    source: str | None
+    operators: str = ""  # MindSpore's that lead to the call, if they have other names
+    has_float64: bool = True
+    ranks: tuple[int, int] = (0, 8)  # the least of the first operand, and the most of any
+    lacking_chips: tuple[str, ...] = ()
 
 
-TABLE = {
-    "aclnnIm2colBackward": Limits("ops-cv", _NO_DOUBLE),
-    "aclnnMaxDim": Limits("ops-math", _NO_DOUBLE),
-    "aclnnMinDim": Limits("ops-math", _NO_DOUBLE),
-    "aclnnSort": Limits("ops-math", _NO_DOUBLE),
-    "aclnnUnfoldGrad": Limits("ops-math", _NO_DOUBLE),
-    "aclnnReluGradV3": Limits("ops-nn", _NO_DOUBLE),
+_NO_DOUBLE = {"has_float64": False}
+TABLE: dict[str, Limits] = {
+    f"aclnn{name}": Limits(source, **fields)
+    for name, source, fields in (
+        ("Add", "ops-math/math/add", {"operators": "AddExt"}),
+        ("Arange", "ops-math/math/range", {}),
+        ("Atan2", "ops-math/math/atan2", {"operators": "Atan2Ext"}),
+        ("Cat", "ops-math/conversion/concat_d", {"operators": "Concat", "ranks": (1, 8)}),
+        ("Clamp", "ops-math/conversion/clip_by_value_v2", {"operators": "ClampScalar"}),
+        ("ConstantPadNd", "ops-math/conversion/pad_v3", {"operators": "ConstantPadND"}),
+        ("Gelu", "ops-nn/activation/gelu", {"operators": "GeLU GeluExt", **_NO_DOUBLE}),
+        ("IndexAdd", "ops-nn/index", {"operators": "IndexAddExt"}),
+        ("IndexSelect", "ops-nn/index/gather_v2", {}),
+        ("InplaceCopy", "ops-math/conversion/view_copy", {"operators": "Clone"}),
+        (
+            "MaxDim",
+            "ops-math/math/arg_max_with_value",
+            {"operators": "ArgMaxWithValue", **_NO_DOUBLE},
+        ),
+        (
+            "MinDim",
+            "ops-math/math/arg_min_with_value",
+            {"operators": "ArgMinWithValue", **_NO_DOUBLE},
+        ),
+        ("ReduceSum", "ops-math/math/reduce_sum", {"operators": "SumExt"}),
+        ("ReluGradV3", "ops-nn/experimental", {"lacking_chips": EARLY_CHIPS, **_NO_DOUBLE}),
+        ("SWhere", "ops-math/math/select", {"operators": "Select"}),
+        ("Softmax", "ops-nn/activation/softmax_v2", {}),
+        ("Sort", "ops-math/math/sort", {"operators": "SortExt", "ranks": (1, 8), **_NO_DOUBLE}),
+        ("Topk", "ops-nn/index", {"operators": "TopkExt", "ranks": (1, 8)}),
+        ("UnfoldGrad", "ops-math/conversion/unfold_grad", {"ranks": (1, 8), **_NO_DOUBLE}),
+        (
+            "Im2colBackward",
+            "ops-cv/image/col2im",
+            {"operators": "Col2ImExt", "lacking_chips": EARLY_CHIPS, **_NO_DOUBLE},
+        ),
+        (
+            "LayerNorm",
+            "ops-nn/norm/layer_norm_v4",
+            {"operators": "LayerNormExt", "lacking_chips": ("Ascend310P",), **_NO_DOUBLE},
+        ),
+        (
+            "Matmul",
+            "ops-nn/matmul/mat_mul_v3",
+            {
+                "operators": "MatMulExt BatchMatMul BatchMatMulExt Dense",
+                "ranks": (1, 6),
+                **_NO_DOUBLE,
+            },
+        ),
+        ("Mm", "ops-nn/matmul/mat_mul_v3", {"operators": "MatMul", "ranks": (2, 2), **_NO_DOUBLE}),
+        (
+            "RepeatInterleaveIntWithDim",
+            "ops-nn/index/repeat_interleave",
+            {
+                "operators": "RepeatInterleaveInt RepeatInterleaveTensor",
+                "lacking_chips": EARLY_CHIPS,
+                **_NO_DOUBLE,
+            },
+        ),
+    )
 }
+# Of the older route, but MindSpore lets its float64 through too.
+TABLE["UnsortedSegmentSum"] = Limits("ops-nn/index", "UnsortedSegmentSum", has_float64=False)
+_SHARED_RULES = Limits(None)
+
+
+def call_of(operator: str) -> str:
+    """The call that one of MindSpore's operators goes to, or its own name if that is not known."""
+    names = (call for call, limits in TABLE.items() if operator in limits.operators.split())
+    return next(names, f"aclnn{operator}" if f"aclnn{operator}" in TABLE else operator)
 
 
 def refusal(call: str, operands: Sequence[Operand], chip: str) -> str | None:
-    """What a call refuses among its operands, in words."""
-    for dtype, _ in operands if call in TABLE else ():
-        if dtype in FLOATS and dtype not in TABLE[call].floats:
-            return dtype
+    """What a call refuses, in words."""
+    limits, dtypes = TABLE.get(call, _SHARED_RULES), {dtype for dtype, _ in operands}
+    ranks = [len(shape) for _, shape in operands]
+    if chip in limits.lacking_chips:
+        return "this chip, by CANN's page"
+    if "float64" in dtypes and not limits.has_float64:
+        return "float64"
+    if "bfloat16" in dtypes and chip in EARLY_CHIPS:
+        return "bfloat16"
+    if ranks and (ranks[0] < limits.ranks[0] or max(ranks) > limits.ranks[1]):
+        return "a rank outside {} to {}".format(*limits.ranks)
     return None
 
 
 def runs_on_ai_cpu(call: str, operands: Sequence[Operand], chip: str) -> bool:
-    return call == "aclnnSort" and (chip == "Ascend910" or operands[0][1][-1] == 1)
-
-
-def call_of(operator: str) -> str | None:
-    return {"ArgMaxWithValue": "aclnnMaxDim", "ArgMinWithValue": "aclnnMinDim"}.get(operator)
+    """As far as is known: from ops-math/math/sort/op_api/sort.cpp, and for the FFTs."""
+    if call == "aclnnSort":
+        dtype, shape = operands[0]
+        return shape[-1] == 1 or (chip == "Ascend910" and dtype == "float32")
+    return "FFT" in call.upper()
