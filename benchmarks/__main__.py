@@ -14,7 +14,20 @@ from typing import Any
 
 from ms_ops.backends import library, native
 
-from . import gradients, growth, peers, penalties, points, relu, report, spectra, training, windows
+from . import (
+    checker,
+    gradients,
+    growth,
+    modes,
+    peers,
+    penalties,
+    points,
+    relu,
+    report,
+    spectra,
+    training,
+    windows,
+)
 
 SUITES = {
     "windows": windows.rows,
@@ -30,6 +43,8 @@ SUITES = {
     "training": training.rows,
     "gradients": gradients.rows,
     "penalties": penalties.rows,
+    "modes": modes.rows,
+    "checker": checker.rows,
 }
 BACKENDS = ("native", "primitives", "akg")
 
