@@ -2,6 +2,7 @@
 
 import doctest
 import importlib
+import inspect
 import pkgutil
 import re
 import runpy
@@ -88,3 +89,29 @@ def test_feature_table():
                 )
     backends = {True: ("native", "primitives", "akg"), False: ("native", "primitives")}
     assert listed == {(case.op, backend) for case in CASES for backend in backends[case.akg]}
+
+
+def test_each_argument_of_a_function_is_in_its_docstring():
+    for name in ms_ops.__all__:
+        function = getattr(ms_ops, name)
+        # These take MindSpore's own arguments, or one that their first line names.
+        if inspect.isfunction(function) and name not in (
+            "grad",
+            "value_and_grad",
+            "vjp",
+            "operator",
+        ):
+            missing = [
+                p for p in inspect.signature(function).parameters if f"{p}:" not in function.__doc__
+            ]
+            assert missing == [], name
+
+
+def test_a_cell_shows_its_arguments():
+    assert "dim=1, size=5, step=2" in repr(ms_ops.Unfold(1, 5, 2))
+    shown = repr(ms_ops.Spectrogram(8, window=ms.ops.ones(8), power=1, backend="native"))
+    assert (
+        "n_fft=8, hop_length=2, win_length=8, window=Tensor(8,), power=1.0, backend='native'"
+        in shown
+    )
+    assert "=" not in repr(ms_ops.ReLU())

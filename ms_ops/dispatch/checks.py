@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from mindspore import nn
+from mindspore import Tensor, nn
 
 from ..spec import UNKNOWN, UNKNOWN_RANK, RangeError, Shape, Spec, agree, dtype_name
 from . import choice
@@ -91,3 +92,13 @@ class OperatorCell(nn.Cell):
             choice.require_name(type(self).__name__, backend)
             choice.named_to_cells.add(backend)
         self.backend = backend
+
+    def extend_repr(self) -> str:
+        """The arguments that differ from their defaults."""
+        parameters = inspect.signature(type(self)).parameters.values()
+        values = ((p, getattr(self, p.name, p.default)) for p in parameters)
+        return ", ".join(
+            f"{p.name}={f'Tensor{value.shape}' if isinstance(value, Tensor) else repr(value)}"
+            for p, value in values
+            if isinstance(value, Tensor) or value != p.default
+        )
