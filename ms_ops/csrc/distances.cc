@@ -62,7 +62,7 @@ template <class T> struct Edges {
 
 std::vector<Shape> infer_pull(const Shapes& call) { return {call.shape(0), call.shape(1)}; }
 
-struct Pull {
+struct DistanceGrad {
   template <class T> static void run(const Call& call) {
     const Edges<T> edges(call);
     const T* weights = items<T>(call, 4, edges.found);
@@ -137,7 +137,7 @@ struct Means {
 
 Shape infer_shares(const Shapes& call) { return call.shape(0); }
 
-struct Shares {
+struct MeanGrad {
   template <class T> static void run(const Call& call) {
     const std::vector<int64_t> lengths = row_lengths(call);
     const Shape rows = call.shape(0);
@@ -155,7 +155,7 @@ struct Shares {
 }  // namespace ms_ops
 
 // (xyz, queries, idx, squared, weights) -> the gradients of the weighted distances in xyz, queries
-MS_OPS_KERNEL(MsOpsDistanceGrad, "knn_point", 7, ms_ops::in_precision<ms_ops::Pull>,
+MS_OPS_KERNEL(MsOpsDistanceGrad, "knn_point", 7, ms_ops::in_precision<ms_ops::DistanceGrad>,
               ms_ops::infer_pull, (TypeIds{in.at(0), in.at(0)}))
 // (xyz, queries, idx, squared, a direction for xyz, one for queries) -> each distance's slope
 MS_OPS_KERNEL(MsOpsDistanceSlope, "knn_point", 7, ms_ops::in_precision<ms_ops::Slope>,
@@ -164,5 +164,5 @@ MS_OPS_KERNEL(MsOpsDistanceSlope, "knn_point", 7, ms_ops::in_precision<ms_ops::S
 MS_OPS_KERNEL(MsOpsRowMeans, "chamfer_distance", 4, ms_ops::in_precision<ms_ops::Means>,
               ms_ops::infer_means, in.at(0))
 // (rows of the result's shape, lengths, totals) -> each total, shared equally along its row
-MS_OPS_KERNEL(MsOpsRowShares, "chamfer_distance", 4, ms_ops::in_precision<ms_ops::Shares>,
+MS_OPS_KERNEL(MsOpsRowShares, "chamfer_distance", 4, ms_ops::in_precision<ms_ops::MeanGrad>,
               ms_ops::infer_shares, in.at(0))

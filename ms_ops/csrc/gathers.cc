@@ -148,13 +148,13 @@ void interpolate(const Call& call) {
   if (result.size) over_list(job, loops().interpolate);
 }
 
-Shape infer_spread(const Shapes& call) {
+Shape infer_interpolate_grad(const Shapes& call) {
   require_shape(call, "grad_out", 3, infer_interpolate(call));
   return call.limited(call.shape(kTable));
 }
 
 void interpolate_grad(const Call& call) {
-  const Tensor list = call.tensor(3), result = call.result(4, infer_spread(call), list.type_name);
+  const Tensor list = call.tensor(3), result = call.result(4, infer_interpolate_grad(call), list.type_name);
   RowJob job = describe(call, list, result, kCorners);
   job.list = list.data;
   job.weights = weights_of(call, list);
@@ -191,7 +191,7 @@ MS_OPS_KERNEL(MsOpsThreeInterpolate, "three_interpolate", 4, ms_ops::interpolate
               ms_ops::infer_interpolate, in.at(0))
 // (points for their shape, idx, weight, rows) -> points
 MS_OPS_KERNEL(MsOpsThreeInterpolateGrad, "three_interpolate_grad", 5, ms_ops::interpolate_grad,
-              ms_ops::infer_spread, in.at(3))
+              ms_ops::infer_interpolate_grad, in.at(3))
 // (points, idx, rows) -> the gradient of the weights
 MS_OPS_KERNEL(MsOpsThreeDot, "three_dot", 4, ms_ops::dot, ms_ops::infer_dot,
               in.at(0) == kFloat64Id ? kFloat64Id : kFloat32Id)
