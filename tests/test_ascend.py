@@ -225,10 +225,13 @@ def child_selftest(only):
     assert stop.value.code == 0
 
 
-def test_selftest_at_realistic_sizes():
-    only = "|".join(f"^{case.name}$" for case in REALISTIC) + "|bad-index"
+def test_selftest_at_realistic_sizes(request):
+    names = [case.name for case in REALISTIC]
+    if not request.config.getoption("all"):
+        names = ["unfold_grad-long", "spectrogram-8192", "knn_point-ties", "token_nll-large"]
+    only = "|".join(f"^{name}$" for name in names) + "|bad-index"
     printed = on_the_stand_in(child_selftest, only, computes=True, on_ai_core=True)
-    assert printed.count(" ok ") == 2 * len(REALISTIC) + 2
+    assert printed.count(" ok ") == 2 * len(names) + 2
     assert re.search(r"chip +Ascend910B\nCANN +stand-in", printed)
 
 
