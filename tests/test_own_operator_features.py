@@ -438,6 +438,28 @@ def test_import_wraps_no_vmap_rule():
     """)
 
 
+def _bad_index():
+    return ms_ops.gather_point(ops.ones((1, 5, 3)), Tensor([[9]]), backend="native")
+
+
+def _behind_a_bad_stock_call():
+    slow = ops.ones((1500, 1500))
+    ops.gather(slow @ slow, Tensor([10**6]), 0)
+    return ms_ops.gather_point(ops.ones((1, 5, 3)), Tensor([[0]]), backend="native")
+
+
+@pytest.mark.parametrize("failing", [_bad_index, _behind_a_bad_stock_call])
+@pytest.mark.parametrize("good_calls", [0, 100])
+def test_a_failed_launch_leaves_nothing_to_the_next(failing, good_calls):
+    for _ in range(good_calls):
+        ms_ops.gather_point(ops.ones((1, 5, 3)), Tensor([[0]]), backend="native")
+    with pytest.raises(RuntimeError):
+        failing().asnumpy()
+    points = np.arange(42, dtype=np.float32).reshape(2, 7, 3)
+    found = ms_ops.gather_point(Tensor(points), Tensor([[6, 0], [6, 0]]), backend="native")
+    assert_same(found, points[:, [6, 0]])
+
+
 def test_one_launch_serves_every_length():
     window, launch = ops.ones(4), ms_ops.dispatch.assembly._launches
 

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import mindspore as ms
+import numpy as np
 from mindspore import Tensor, ops
 from mindspore.common import dtype as mstype
 
-from ..compat import eager, rules, source, tensors
+from ..compat import rules, source, tensors
 from ..compat.private import IS_2_7
 from ..spec import UNKNOWN, BackendError, Extent, Function, Shape, Spec, extent_source, is_dynamic
 from .call import Call
@@ -23,9 +24,9 @@ _NUMBER_BASE = 2**30
 LARGEST_INTEGER = 2**58
 # A graph takes no constant with a larger extent.
 _LARGEST_CONSTANT_EXTENT = 2**31 - 1
-# From this many result elements, a kernel gains more from a whole core than Python does from
+# From this many elements in one tensor, a kernel gains more from a whole core than Python does from
 # running ahead of it.
-_LONG_LAUNCH = 2**19
+_LONG_LAUNCH, _LONG_SEARCH = 2**19, 2**12
 
 
 class Integers(NamedTuple):
@@ -43,12 +44,13 @@ class Extents(NamedTuple):
 class Kernel(NamedTuple):
     """The entry point ``MsOps<symbol>`` of the package's library.
 
-    An operand is the name of a tensor argument, a constant Tensor, Integers or Extents. An
-    argument that is None arrives with the shape (0, 0). By default they are the tensor arguments.
+    An operand is the name of a tensor argument, a float, a constant Tensor, Integers or Extents.
+    An argument that is None arrives with the shape (0, 0). The default is the tensor arguments.
     """
 
     symbol: str
     operands: Sequence[Any] | None = None
+    is_search: bool = False
 
 
 def unavailable_reason(kernel: Kernel | CppKernel | None, call: Call) -> str | None:
@@ -90,6 +92,8 @@ class _Operands:
             self.add_extents(operand.shape if fits else (), ms.int8)
         elif isinstance(operand, Integers):
             self.add(_packed(operand.values))
+        elif isinstance(operand, float):
+            self.add(Tensor(np.array([operand])))
         elif not isinstance(operand, str):
             self.sources.append(self._named(operand))
         elif self.call.arguments[operand] is None:
@@ -140,9 +144,8 @@ def _custom(function: str, call: Call, operands: _Operands) -> Function:
     if traced:
         rules.keep_rule_apart(custom)
         return custom
-    launch = eager.for_any_shape(custom)
     # In MindSpore 2.7, higher derivatives call the bprop of ops.Custom with an argument too many.
-    return rules.when_eager(launch, bprop, len(operands.sources)) if IS_2_7 else launch
+    return rules.when_eager(custom, bprop, len(operands.sources)) if IS_2_7 else custom
 
 
 def _sleeping_through(custom: Function) -> Function:
@@ -157,11 +160,16 @@ def _sleeping_through(custom: Function) -> Function:
     return run
 
 
+def _is_long(kernel: Kernel, specs: Iterable[Any]) -> bool:
+    elements = max(math.prod(spec.shape) for spec in specs if isinstance(spec, Spec))
+    return elements >= (_LONG_SEARCH if kernel.is_search else _LONG_LAUNCH)
+
+
 def structure(kernel: Kernel, arguments: dict[str, Any], result: Spec) -> Hashable:
     """Equal for eager calls that differ only in their tensors' extents. One launch serves those."""
     operands = (x.asnumpy().tolist() if isinstance(x, Tensor) else x for x in kernel.operands or ())
     given = ((len(x.shape), x.dtype) if isinstance(x, Spec) else x for x in arguments.values())
-    return repr((kernel.symbol, *operands, *given)), math.prod(result.shape) >= _LONG_LAUNCH
+    return repr((kernel.symbol, *operands, *given)), _is_long(kernel, (result, *arguments.values()))
 
 
 def build(kernel: Kernel | CppKernel, call: Call) -> Function:
@@ -175,7 +183,7 @@ def build(kernel: Kernel | CppKernel, call: Call) -> Function:
         for operand in kernel.operands or call.tensor_names:
             operands.add(operand)
         custom = _custom(f"{library_path()}:MsOps{kernel.symbol}", call, operands)
-        if call.target.eager and math.prod(call.results[0].shape) >= _LONG_LAUNCH:
+        if call.target.eager and _is_long(kernel, (call.results[0], *call.arguments.values())):
             custom = _sleeping_through(custom)
     line = f"return custom({', '.join(operands.sources)})"
     return call.function(line, custom=custom, zeros=tensors.zeros, **operands.constants)

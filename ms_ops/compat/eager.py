@@ -74,15 +74,26 @@ def guard_eager_call(function: Callable[..., Any]) -> Callable[..., Any]:
     return run
 
 
-def for_any_shape(primitive: Callable[..., Any]) -> Callable[..., Any]:
-    """Launches an older primitive from one cached kernel, where MindSpore keeps one per shape."""
+def from_shared_kernel_at_first(launch: Callable[..., Any], calls: int) -> Callable[..., Any]:
+    """The first ``calls`` of one shape use a kernel that serves every shape, and wait for it.
+
+    MindSpore keeps about 200 KB for good for each shape that gets a kernel of its own. But if a
+    launch of the shared kernel fails or is cancelled, its next launch gets that one's result, of
+    the old shape. An error that is raised from the wait makes MindSpore forget its kernels.
+    """
 
     def run(*operands: Any) -> Any:
+        nonlocal calls
+        if calls <= 0:
+            return launch(*operands)
+        calls -= 1
         _set_dynamic(True)
         try:
-            return primitive(*operands)
+            result = launch(*operands)
+            synchronize()
         finally:
             _set_dynamic(False)
+        return result
 
     return run
 

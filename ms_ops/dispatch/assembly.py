@@ -34,8 +34,10 @@ Declare = Callable[[choice.Request], Any]
 
 _stop_gradient = ops.StopGradient()
 # The eager functions of native kernels. Each serves every length, so a new one costs little.
-_launches: dict[Hashable, Function] = {}
+_launches: dict[Hashable, tuple[Function, Op, Call]] = {}
 _LAUNCHES_KEPT = 1024
+# A shape that comes up more often than this is worth the memory of a kernel of its own.
+_CALLS_OF_A_RARE_SHAPE = 64
 
 # Called in place of an eager operator, as ``interceptor(Intercepted, run, *arguments)``.
 # The checker holds results still with it, or a gradient that is zero by design would look wrong.
@@ -160,6 +162,8 @@ def _with_casts_and_stops(
 
 
 def _for_eager_use(function: Function, op: Op, call: Call, backend: str) -> Function:
+    if backend == "native":
+        function = eager.from_shared_kernel_at_first(function, _CALLS_OF_A_RARE_SHAPE)
     guarded = eager.guard_eager_call(function)
     if op.check_values and backend != "native" and context.computes_values():
         check_values = _of_all_arguments(call, "check_values", op.check_values, tensors.unchanged)
@@ -273,7 +277,7 @@ def assemble(
     if request.target.eager and request.name in ("auto", "native") and not is_users:
         key = _launch_key(name, declare(request), arguments, request)
         if key in _launches:
-            return _launches[key]
+            return _for_eager_use(*_launches[key], "native")
     backend, op, call = choose(name, declare, arguments, request)
     watch: Function = tensors.unchanged
     if is_users:
@@ -284,12 +288,11 @@ def assemble(
     given = expansion.flattened(Checks(name), arguments)
     function = _with_casts_and_stops(_on_backend(backend, op, call, watch), op, call, given, copies)
     if request.target.eager:
-        function = _unpacking_lists(_for_eager_use(function, op, call, backend), arguments)
         if key and backend == "native":
             if len(_launches) == _LAUNCHES_KEPT:
                 _launches.clear()
-            _launches[key] = function
-        return function
+            _launches[key] = function, op, call
+        return _unpacking_lists(_for_eager_use(function, op, call, backend), arguments)
     vmap.honour_marks()
     if op.graph_warning:
         warnings.warn(f"For '{name}', {op.graph_warning}", RuntimeWarning, stacklevel=1)

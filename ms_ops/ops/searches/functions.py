@@ -65,7 +65,9 @@ def _farthest_point_sample(npoint: Any, xyz: Spec, start: Any, lengths: Spec | N
         result=Spec((xyz.shape[0], npoint), ms.int32),
         primitives=Looping(npoint, primitives.farthest_point_sample, xyz, lengths, start, npoint),
         backward=None,
-        native=NativeKernel("FarthestPointSample", ("xyz", "lengths", Integers([npoint]), first)),
+        native=NativeKernel(
+            "FarthestPointSample", ("xyz", "lengths", Integers([npoint]), first), is_search=True
+        ),
         casts={"xyz": sum_dtype(xyz.dtype)},
         check_values=check_values,
         onnx_lacks=_ONNX_LACKS,
@@ -91,7 +93,7 @@ def declare_nearest(
         result=(Spec(shape, dtype), Spec(shape, ms.int32)),
         primitives=Looping(k, primitives.knn_point, check.op, xyz, lengths, queries, k),
         backward=None,
-        native=NativeKernel(symbol, ("xyz", "lengths", Integers([k]), "queries")),
+        native=NativeKernel(symbol, ("xyz", "lengths", Integers([k]), "queries"), is_search=True),
         casts={"xyz": dtype, "queries": dtype},
         check_values=_lengths_check(check, xyz.shape[1]),
         onnx_lacks=_ONNX_LACKS,
@@ -129,7 +131,9 @@ def _query_ball_point(
         primitives=Looping(1, primitives.query_ball_point, xyz, lengths, queries, nsample, limit),
         backward=None,
         native=NativeKernel(
-            "QueryBallPoint", ("xyz", "lengths", Integers([nsample]), "queries", limit)
+            "QueryBallPoint",
+            ("xyz", "lengths", Integers([nsample]), "queries", limit),
+            is_search=True,
         ),
         casts={"xyz": dtype, "queries": dtype},
         check_values=_lengths_check(check, xyz.shape[1]),

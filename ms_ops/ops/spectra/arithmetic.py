@@ -18,11 +18,11 @@ from ...dispatch import (
 from ...lowering import Device, device_of, prims
 from ...spec import FLOATS, Function, Spec, Target, is_dynamic, sum_dtype
 from ..broadcast import broadcast_like, broadcast_shape
-from .pairs import _dot_pairs, _magnitude, _radial, _scale_pairs, number
+from .pairs import _dot_pairs, _magnitude, _radial, _scale_pairs
 
 _cos, _sin = ops.Cos(), ops.Sin()
 _FIRST, _SECOND = Tensor(0, ms.int32), Tensor(1, ms.int32)
-_UNUSED = number(0)
+_UNUSED = 0.0
 
 
 def _parts(device: Device, pairs: Tensor) -> tuple[Tensor, Tensor]:
@@ -52,7 +52,7 @@ def _multiply_pairs(a: Spec, b: Spec, sign: float, *, target: Target) -> Op:
             for_b = _multiply_pairs(first, second, -1.0)
         return for_a, for_b
 
-    return Op(a, forward, backward, NativeKernel("MultiplyPairs", ("a", "b", number(sign))))
+    return Op(a, forward, backward, NativeKernel("MultiplyPairs", ("a", "b", sign)))
 
 
 @operator
@@ -68,7 +68,7 @@ def _turn(pairs: Spec, sign: float, *, target: Target) -> Op:
     def backward(pairs: Tensor, out: Tensor, dout: Tensor) -> tuple[Tensor]:
         return (_turn(dout, -sign),)
 
-    return Op(pairs, forward, backward, NativeKernel("TurnPairs", ("pairs", _UNUSED, number(sign))))
+    return Op(pairs, forward, backward, NativeKernel("TurnPairs", ("pairs", _UNUSED, sign)))
 
 
 @operator
@@ -85,7 +85,7 @@ def _angle(z: Spec, *, target: Target) -> Op:
         slopes = _turn(_radial(z, -2.0, 1.0), 1.0)
         return (_scale_pairs(slopes, dout, 1.0),)
 
-    kernel = NativeKernel("Angle", ("z", _UNUSED, number(1)))
+    kernel = NativeKernel("Angle", ("z", _UNUSED, 1.0))
     return Op(Spec(z.shape[:-1], z.dtype), forward, backward, kernel)
 
 

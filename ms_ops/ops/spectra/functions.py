@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import mindspore as ms
@@ -49,6 +50,7 @@ def _real_dtype(spec: Spec) -> Any:
     return {ms.complex64: ms.float32, ms.complex128: ms.float64}.get(spec.dtype, spec.dtype)
 
 
+@functools.lru_cache(64)
 def _window_in(dtype: Any, window: Spec | None, length: int) -> Function:
     """Returns ``window -> that window, or ones, in the dtype``."""
     if window is not None:
@@ -61,6 +63,7 @@ def _window_in(dtype: Any, window: Spec | None, length: int) -> Function:
     return rectangular
 
 
+@functools.lru_cache(64)
 def _window_scaler(dtype: Any, normalized: Any, power: float) -> Function:
     """Returns ``(x, window) -> x``, times the window's energy to ``power`` if that is asked for."""
     exponent = Tensor([power], dtype)

@@ -115,7 +115,7 @@ def spectrogram(x: Spec, window: Spec, framing: tuple, power: float) -> Op:
         result=Spec(cut.spectrum_shape(x.shape)[:-1], x.dtype),
         primitives=Lowered(primitives.spectrogram, cut, x, power),
         backward=backward,
-        native=NativeKernel("Spectrogram", ("x", "window", pairs.number(power), _packed(framing))),
+        native=NativeKernel("Spectrogram", ("x", "window", power, _packed(framing))),
     )
 
 

@@ -19,11 +19,6 @@ from ...spec import Function, Spec, Target
 _power, _sqrt, _logical_or = ops.Pow(), ops.Sqrt(), ops.LogicalOr()
 
 
-def number(value: float) -> Tensor:
-    """A constant operand of a native kernel."""
-    return Tensor(np.array([value], np.float64))
-
-
 def _dot(device: Device, a: Tensor, b: Tensor) -> Tensor:
     return device.sum(a * b, len(prims.shape_of(a)) - 1)
 
@@ -98,12 +93,12 @@ def _magnitude(pairs: Spec, power: float, factor: float, *, target: Target) -> O
     scale = Tensor(factor, pairs.dtype)
 
     def forward(pairs: Tensor) -> Tensor:
-        return raised(pairs) * scale
+        return raised(device.protected(pairs)) * scale
 
     def backward(pairs: Tensor, out: Tensor, dout: Tensor) -> tuple[Tensor]:
         return (pull(pairs, dout),)
 
-    kernel = NativeKernel("Magnitude", ("pairs", number(power), number(factor)))
+    kernel = NativeKernel("Magnitude", ("pairs", power, factor))
     return Op(Spec(pairs.shape[:-1], pairs.dtype), forward, backward, kernel)
 
 
@@ -116,6 +111,7 @@ def _radial(pairs: Spec, power: float, factor: float, *, target: Target) -> Op:
     zero, one, scale, whole, half = (Tensor(value, pairs.dtype) for value in constants)
 
     def forward(pairs: Tensor) -> Tensor:
+        pairs = device.protected(pairs)
         squares, extreme, lengths = measure(pairs)
         silent, lengths = lengths < least, prims.maximum(lengths, least)
         bases, exponents = (
@@ -136,7 +132,7 @@ def _radial(pairs: Spec, power: float, factor: float, *, target: Target) -> Op:
         scales = _magnitude(pairs, power, factor)
         return (_scale_pairs(bent, scales, 1.0),)
 
-    kernel = NativeKernel("Radial", ("pairs", number(power), number(factor)))
+    kernel = NativeKernel("Radial", ("pairs", power, factor))
     return Op(pairs, forward, backward, kernel)
 
 
@@ -154,9 +150,7 @@ def _scale_pairs(pairs: Spec, scales: Spec, factor: float, *, target: Target) ->
             _dot_pairs(pairs, dout, factor),
         )
 
-    return Op(
-        pairs, forward, backward, NativeKernel("ScalePairs", ("pairs", "scales", number(factor)))
-    )
+    return Op(pairs, forward, backward, NativeKernel("ScalePairs", ("pairs", "scales", factor)))
 
 
 @operator
@@ -173,5 +167,5 @@ def _dot_pairs(a: Spec, b: Spec, factor: float, *, target: Target) -> Op:
             _scale_pairs(a, dout, factor),
         )
 
-    kernel = NativeKernel("DotPairs", ("a", "b", number(factor)))
+    kernel = NativeKernel("DotPairs", ("a", "b", factor))
     return Op(Spec(a.shape[:-1], a.dtype), forward, backward, kernel)
