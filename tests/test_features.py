@@ -324,6 +324,18 @@ def test_an_input_may_change_in_place_after_the_call(case, backend):
     assert_same(changed_later(*tensors(arrays)), case.reference(*arrays), case.rtol)
 
 
+def test_operands_may_be_bound_anew_after_the_call(backend):
+    @ms.jit
+    def changed_later(x, y):
+        x, y = x * 1, y * 1
+        result = ms_ops.relu_grad_v3(x, y, backend=backend)
+        x, y = x + 100, y + 100
+        return result, x * y
+
+    result, _ = changed_later(ms.Tensor([3.0, 4.0]), ms.Tensor([-1.0, 1.0]))
+    assert result.tolist() == [0, 4]
+
+
 def test_one_tensor_in_two_places_may_change_in_place(backend):
     @ms.jit
     def changed_later(x):

@@ -73,7 +73,7 @@ class Device:
 
     def __init__(self, target: Target) -> None:
         self.eager, self.flush_subnormals = target.eager, target.flush_subnormals
-        # A graph may change an argument in place before Concat has read it.
+        # A graph may change an argument in place before a later step of a form has read it.
         self.protected = prims.unchanged if target.eager or target.onnx else copy_in_graph
 
     # Dtypes.
