@@ -9,17 +9,25 @@ from typing import Any
 import mindspore as ms
 import numpy as np
 from mindspore import Tensor, nn
+from mindspore.ops.composite import _Grad
 
 import ms_ops
 
-from .timing import (
-    ForwardAndBackward,
-    Row,
-    finish,
-    make_row,
-    measure_in,
-    measure_in_turns,
-)
+from .timing import Row, finish, make_row, measure_in, measure_in_turns
+
+
+class _ValueAndGradient(nn.Cell):
+    """For the first input, with a given cotangent. The public functions run the forward twice."""
+
+    def __init__(self, cell: nn.Cell) -> None:
+        super().__init__()
+        self.cell, self.grad = cell, _Grad(get_value=True, sens_param=True)
+
+    def construct(self, sens: Tensor, x: Tensor, *others: Tensor) -> Any:
+        def function(x: Tensor) -> Tensor:
+            return self.cell(x, *others)
+
+        return self.grad(function)(x, sens)
 
 
 def _uniform(*shape: int) -> Tensor:
@@ -45,6 +53,10 @@ def _differentiable() -> Iterator[tuple[str, nn.Cell, list[Tensor]]]:
     yield "relu(unfold)", frames, [_uniform(16, 160000)]
 
 
+def _value_and_gradient(cell: nn.Cell, inputs: list[Tensor]) -> tuple[nn.Cell, list[Tensor]]:
+    return _ValueAndGradient(cell), [_uniform(*cell(*inputs).shape), *inputs]
+
+
 def _row(group: str, case: str, backend: str, cell: nn.Cell, inputs: list[Tensor]) -> Row:
     eager, graph = (measure_in(mode, cell, *inputs) for mode in ("pynative", "graph"))
     return make_row((group, case, "pynative", backend), eager, ("graph mode", graph))
@@ -64,10 +76,12 @@ def _new_length(case: str, cell: nn.Cell) -> Row:
 def rows(backends: Sequence[str]) -> Iterator[Row]:
     ms.set_context(mode=ms.PYNATIVE_MODE)
     for case, cell, inputs in _differentiable():
-        sens = _uniform(*cell(*inputs).shape)
-        yield _row(
-            "forward and backward", case, "native", ForwardAndBackward(cell), [*inputs, sens]
-        )
+        yield _row("value and gradient", case, "native", *_value_and_gradient(cell, inputs))
+    stock = nn.SequentialCell(nn.Tanh(), nn.ReLU())
+    signals = [_uniform(16, 400000)]
+    yield _row(
+        "value and gradient, stock", "relu(tanh)", "stock", *_value_and_gradient(stock, signals)
+    )
     yield _new_length("relu", ms_ops.ReLU())
     yield _new_length("spectrogram", ms_ops.Spectrogram(400, 160))
     if "primitives" in backends:
