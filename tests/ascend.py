@@ -24,6 +24,7 @@ _MEMORY = 128 << 30
 def _judge(chip, on_ai_core, name, operands):
     arrays = [x for item in operands for x in (item if isinstance(item, list) else [item])]
     described = [(x.dtype.name, x.shape) for x in arrays if isinstance(x, np.ndarray)]
+    assert name in cann_calls.TABLE or not name.startswith("aclnn"), f"{name} has no limits"
     assert cann_calls.refusal(name, described, chip) is None
     if on_ai_core and not {"float64"} & {dtype for dtype, _ in described}:
         assert not cann_calls.runs_on_ai_cpu(name, described, chip), (name, described)

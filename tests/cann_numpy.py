@@ -63,7 +63,6 @@ for name, function in {
     "LtTensor LtScalar": np.less,
     "LeTensor": np.less_equal,
     "GtTensor": np.greater,
-    "GeTensor": np.greater_equal,
     "LogicalAnd": np.logical_and,
     "LogicalOr": np.logical_or,
 }.items():
@@ -140,11 +139,6 @@ def within(indices, bound):
 @call
 def IndexSelect(x, axis, indices, out):
     store(out, x.take(within(indices, x.shape[axis]), axis))
-
-
-@call
-def Gather(x, axis, indices, out):
-    store(out, np.take_along_axis(x, within(indices, x.shape[axis]), axis))
 
 
 @call

@@ -2,7 +2,8 @@
 
 MindSpore checks the dtypes of its older operators, but hands an aclnn call whatever it is given.
 Each source is a folder of CANN's repositories ops-math, ops-nn and ops-cv, in which the call has
-its page under ``docs``. A call that is not here is held only to the rules that all share.
+its page under ``docs`` and its choice of a kernel under ``op_api``. Each call that a form launches
+is here. Any other is held only to the rules that all share.
 """
 
 from __future__ import annotations
@@ -21,49 +22,51 @@ class Limits(NamedTuple):
     has_float64: bool = True
     ranks: tuple[int, int] = (0, 8)  # the least of the first operand, and the most of any
     lacking_chips: tuple[str, ...] = ()
+    # Of bool, int32, int64 and the three narrow floats, those that a 910B leaves to its AI CPU.
+    ai_cpu_dtypes: tuple[str, ...] = ()
 
 
 _NO_DOUBLE = {"has_float64": False}
+_NO_BOOL = {"ai_cpu_dtypes": ("bool",)}
+_FLOATS_ONLY = {"ai_cpu_dtypes": ("bool", "int32", "int64")}
 TABLE: dict[str, Limits] = {
     f"aclnn{name}": Limits(source, **fields)
-    for name, source, fields in (
-        ("Add", "ops-math/math/add", {"operators": "AddExt"}),
+    for names, source, fields in (
+        ("Add Adds", "ops-math/math/add", {"operators": "AddExt"}),
+        ("All", "ops-math/math/reduce_all", {}),
         ("Arange", "ops-math/math/range", {}),
-        ("Atan2", "ops-math/math/atan2", {"operators": "Atan2Ext"}),
+        ("Atan2", "ops-math/math/atan2", {"operators": "Atan2Ext", **_FLOATS_ONLY}),
+        ("Cast", "ops-math/math/cast", {}),
         ("Cat", "ops-math/conversion/concat_d", {"operators": "Concat", "ranks": (1, 8)}),
         ("Clamp", "ops-math/conversion/clip_by_value_v2", {"operators": "ClampScalar"}),
         ("ConstantPadNd", "ops-math/conversion/pad_v3", {"operators": "ConstantPadND"}),
+        ("Cos", "ops-math/math/cos", _FLOATS_ONLY),
+        ("Div Divs", "ops-math/math/real_div", {"ai_cpu_dtypes": ("int64",)}),
+        ("EqTensor", "ops-math/math/equal", {}),
+        ("Expand", "ops-math/math/expand", {}),
         ("Gelu", "ops-nn/activation/gelu", {"operators": "GeLU GeluExt", **_NO_DOUBLE}),
-        ("IndexAdd", "ops-nn/index", {"operators": "IndexAddExt"}),
-        ("IndexSelect", "ops-nn/index/gather_v2", {}),
-        ("InplaceCopy", "ops-math/conversion/view_copy", {"operators": "Clone"}),
-        (
-            "MaxDim",
-            "ops-math/math/arg_max_with_value",
-            {"operators": "ArgMaxWithValue", **_NO_DOUBLE},
-        ),
-        (
-            "MinDim",
-            "ops-math/math/arg_min_with_value",
-            {"operators": "ArgMinWithValue", **_NO_DOUBLE},
-        ),
-        ("ReduceSum", "ops-math/math/reduce_sum", {"operators": "SumExt"}),
-        ("ReluGradV3", "ops-nn/experimental", {"lacking_chips": EARLY_CHIPS, **_NO_DOUBLE}),
-        ("SWhere", "ops-math/math/select", {"operators": "Select"}),
-        ("Softmax", "ops-nn/activation/softmax_v2", {}),
-        ("Sort", "ops-math/math/sort", {"operators": "SortExt", "ranks": (1, 8), **_NO_DOUBLE}),
-        ("Topk", "ops-nn/index", {"operators": "TopkExt", "ranks": (1, 8)}),
-        ("UnfoldGrad", "ops-math/conversion/unfold_grad", {"ranks": (1, 8), **_NO_DOUBLE}),
+        ("GtTensor", "ops-math/math/greater", _NO_BOOL),
         (
             "Im2colBackward",
             "ops-cv/image/col2im",
             {"operators": "Col2ImExt", "lacking_chips": EARLY_CHIPS, **_NO_DOUBLE},
         ),
+        ("IndexAdd", "ops-nn/index", {"operators": "IndexAddExt"}),
+        ("IndexSelect", "ops-nn/index/gather_v2", {}),
+        ("InplaceCopy", "ops-math/conversion/view_copy", {"operators": "Clone"}),
+        ("InplaceOne", "ops-math/math/ones_like", {"ai_cpu_dtypes": ("int64",)}),
+        ("InplaceZero", "ops-math/math/zero_op", {}),
+        ("IsFinite", "ops-math/math/is_finite", _FLOATS_ONLY),
         (
             "LayerNorm",
             "ops-nn/norm/layer_norm_v4",
             {"operators": "LayerNormExt", "lacking_chips": ("Ascend310P",), **_NO_DOUBLE},
         ),
+        ("LeTensor", "ops-math/math/less_equal", _NO_BOOL),
+        ("LogicalAnd", "ops-math/math/logical_and", {}),
+        ("LogicalOr", "ops-math/math/logical_or", {}),
+        ("LogSoftmax", "ops-nn/activation/log_softmax_v2", {}),
+        ("LtTensor LtScalar", "ops-math/math/less", {}),
         (
             "Matmul",
             "ops-nn/matmul/mat_mul_v3",
@@ -73,7 +76,26 @@ TABLE: dict[str, Limits] = {
                 **_NO_DOUBLE,
             },
         ),
+        (
+            "MaxDim",
+            "ops-math/math/arg_max_with_value",
+            {"operators": "ArgMaxWithValue", **_NO_DOUBLE},
+        ),
+        ("Maximum", "ops-math/math/maximum", _NO_BOOL),
+        (
+            "MinDim",
+            "ops-math/math/arg_min_with_value",
+            {"operators": "ArgMinWithValue", **_NO_DOUBLE},
+        ),
+        ("Minimum", "ops-math/math/minimum", _NO_BOOL),
         ("Mm", "ops-nn/matmul/mat_mul_v3", {"operators": "MatMul", "ranks": (2, 2), **_NO_DOUBLE}),
+        ("Mul Muls", "ops-math/math/mul", {}),
+        ("Neg", "ops-math/math/neg", _NO_BOOL),
+        ("NeTensor", "ops-math/math/not_equal", {}),
+        ("Permute", "ops-math/conversion/transpose", {}),
+        ("PowTensorTensor", "ops-math/math/pow", {"ai_cpu_dtypes": ("bool", "int64")}),
+        ("ReduceSum", "ops-math/math/reduce_sum", {"operators": "SumExt"}),
+        ("ReluGradV3", "ops-nn/experimental", {"lacking_chips": EARLY_CHIPS, **_NO_DOUBLE}),
         (
             "RepeatInterleaveIntWithDim",
             "ops-nn/index/repeat_interleave",
@@ -83,7 +105,18 @@ TABLE: dict[str, Limits] = {
                 **_NO_DOUBLE,
             },
         ),
+        ("Sin", "ops-math/math/sin", _FLOATS_ONLY),
+        ("Slice", "ops-math/conversion/slice", {}),
+        ("Softmax", "ops-nn/activation/softmax_v2", {}),
+        ("Sort", "ops-math/math/sort", {"operators": "SortExt", "ranks": (1, 8), **_NO_DOUBLE}),
+        ("Sqrt", "ops-math/math/sqrt", _FLOATS_ONLY),
+        ("Stack", "ops-math/conversion/pack", {}),
+        ("Sub Subs", "ops-math/math/sub", {}),
+        ("SWhere", "ops-math/math/select", {"operators": "Select", **_NO_BOOL}),
+        ("Topk", "ops-nn/index", {"operators": "TopkExt", "ranks": (1, 8)}),
+        ("UnfoldGrad", "ops-math/conversion/unfold_grad", {"ranks": (1, 8), **_NO_DOUBLE}),
     )
+    for name in names.split()
 }
 # Of the older route, but MindSpore lets its float64 through too.
 TABLE["UnsortedSegmentSum"] = Limits("ops-nn/index", "UnsortedSegmentSum", has_float64=False)
@@ -112,8 +145,10 @@ def refusal(call: str, operands: Sequence[Operand], chip: str) -> str | None:
 
 
 def runs_on_ai_cpu(call: str, operands: Sequence[Operand], chip: str) -> bool:
-    """As far as is known: from ops-math/math/sort/op_api/sort.cpp, and for the FFTs."""
+    """Whether a call is known to leave the AI Core, for a reason other than float64."""
+    dtype, shape = operands[call == "aclnnSWhere"]
     if call == "aclnnSort":
-        dtype, shape = operands[0]
         return shape[-1] == 1 or (chip == "Ascend910" and dtype == "float32")
-    return "FFT" in call.upper()
+    if call == "aclnnIsFinite" and chip == "Ascend910":
+        return True
+    return "FFT" in call.upper() or dtype in TABLE.get(call, _SHARED_RULES).ai_cpu_dtypes

@@ -194,7 +194,11 @@ class Ascend(Device):
         return dft.by_two_matrices(size, scales, dtype, second, self.cutter(2, 1))
 
     def token_losses(self, logits: Tensor, labels: Tensor) -> Tensor:
-        return -prims.take_along(_log_softmax(logits), len(prims.shape_of(logits)) - 1, labels)
+        """By flat indices: at a language model's sizes, GatherD would run on the AI CPU."""
+        vocabulary, column = prims.shape_of(logits)[-1], prims.reshape(labels, (-1, 1))
+        numbers = self.row_numbers(column, prims.shape_of(column)[0], vocabulary)
+        picked = _index_select(prims.reshape(_log_softmax(logits), (-1,)), 0, numbers)
+        return -prims.reshape(picked, prims.shape_of(labels))
 
     def with_row(self, rows: Tensor, number: Tensor, row: Tensor) -> Tensor:
         shape = prims.shape_of(rows)

@@ -78,7 +78,7 @@ def farthest_point_sample(
         lengths = checked_lengths(xyz, lengths)
         start = guard(start, prims.shape_of(start), (batch,))
         latest = device.in_range(start, count) + prims.zeros((batch,), ms.int32)
-        latest = prims.cast(device.stop_where(latest, latest >= lengths, count), ms.int64)
+        latest = prims.cast(device.stop_where(latest, lengths <= latest, count), ms.int64)
         usable = _usable(device, xyz, lengths)
         # A start that is not finite is infinitely far from every point.
         anchors = prims.reshape(_kept(device, xyz, usable, infinity), (-1, dimensions))
