@@ -303,6 +303,26 @@ def by_global(x):
     return ms_ops.relu(x) * FACTOR
 
 
+@pytest.mark.parametrize("named", [None, "primitives"])
+def test_an_operator_may_have_a_side_effect(named, graph_mode):
+    @ms_ops.operator
+    def printing(x):
+        def forward(x):
+            ops.print_("forward")
+            return ms_ops.relu(x * 2)
+
+        def backward(x, out, dout):
+            ops.print_("backward")
+            return (ms_ops.relu_grad_v3(x, dout) * 2,)
+
+        return Op(x, forward, backward)
+
+    def call(x):
+        return printing(x, backend=named)
+
+    assert_same(ms.value_and_grad(call)(Tensor([-1.0, 2.0])), tuple(np.float32([[0, 4], [0, 2]])))
+
+
 def test_a_changed_global_is_seen_on_each_back_end(monkeypatch):
     operator = declared(primitives=by_global)
     for factor in (2, 3):

@@ -91,13 +91,13 @@ def bracketed(function: Function, operands: int, around: Function, judge: Functi
     """``function``, traced inside ``with around():``. ``judge`` gets the Parameters it reached."""
     names = [f"a{number}" for number in range(operands)]
     given = ", ".join(names)
-    return source.function(
-        names,
-        f"result = enter({given})({given})",
-        "return leave(result)(result)",
-        enter=_Enter(function, around),
-        leave=_Leave(judge),
+    # A call of `leave` on a node that has a side effect would stay in the graph, and run again. So
+    # it gets a parameter. The operands have `finish` traced as often as `enter` is.
+    finish = source.function(
+        ["result", *names], "return leave(result)(result)", leave=_Leave(judge)
     )
+    line = f"return finish(enter({given})({given}), {given})"
+    return source.function(names, line, enter=_Enter(function, around), finish=finish)
 
 
 @contextlib.contextmanager
