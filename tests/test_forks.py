@@ -84,7 +84,9 @@ def test_forks_among_threads():
 
 def test_an_unread_error_outlives_a_fork():
     source = """
-    y = ms_ops.gather_point(ms.ops.ones((1, 4, 3)), ms.Tensor([[999]]))
+    # Only a shape that has come up often is launched without waiting.
+    for index in [0] * 100 + [999]:
+        y = ms_ops.gather_point(ms.ops.ones((1, 4, 3)), ms.Tensor([[index]]))
     assert child_outcome() == "works"
     try:
         y.asnumpy()
