@@ -332,7 +332,7 @@ def test_operands_may_be_bound_anew_after_the_call(backend):
         x, y = x + 100, y + 100
         return result, x * y
 
-    result, _ = changed_later(ms.Tensor([3.0, 4.0]), ms.Tensor([-1.0, 1.0]))
+    result, _ = changed_later(ms.Tensor([-1.0, 1.0]), ms.Tensor([3.0, 4.0]))
     assert result.tolist() == [0, 4]
 
 
