@@ -19,9 +19,19 @@ from examples.custom_op import soft_shrink as package
 from ms_ops import CppKernel, Op, Spec
 from ms_ops.backends import cpp
 from ms_ops.compat.eager import recording_restored
+from ms_ops.samples import reference
 from ms_ops.testing import check_operator
 
-from .helpers import Call, Gradients, assert_same, backends_in, finish, launches, run_script
+from .helpers import (
+    Call,
+    Gradients,
+    assert_same,
+    backends_in,
+    finish,
+    launches,
+    run_script,
+    tensors,
+)
 from .test_own_operators import (
     DOUBLING,
     SHRUNK,
@@ -458,26 +468,24 @@ def test_import_wraps_no_vmap_rule():
     """)
 
 
-def _bad_index():
-    return ms_ops.gather_point(ops.ones((1, 5, 3)), Tensor([[9]]), backend="native")
-
-
-def _behind_a_bad_stock_call():
-    slow = ops.ones((1500, 1500))
-    ops.gather(slow @ slow, Tensor([10**6]), 0)
-    return ms_ops.gather_point(ops.ones((1, 5, 3)), Tensor([[0]]), backend="native")
-
-
-@pytest.mark.parametrize("failing", [_bad_index, _behind_a_bad_stock_call])
-@pytest.mark.parametrize("good_calls", [0, 100])
-def test_a_failed_launch_leaves_nothing_to_the_next(failing, good_calls):
-    for _ in range(good_calls):
-        ms_ops.gather_point(ops.ones((1, 5, 3)), Tensor([[0]]), backend="native")
-    with pytest.raises(RuntimeError):
-        failing().asnumpy()
-    points = np.arange(42, dtype=np.float32).reshape(2, 7, 3)
-    found = ms_ops.gather_point(Tensor(points), Tensor([[6, 0], [6, 0]]), backend="native")
-    assert_same(found, points[:, [6, 0]])
+def test_a_failed_launch_leaves_nothing_to_the_next():
+    rng, slow = np.random.default_rng(0), ops.ones((600, 600))
+    for _ in range(400):
+        # One shape is frequent, and gets a launch of its own.
+        count = 5 if rng.random() < 0.5 else int(rng.integers(2, 60))
+        points, lengths = rng.random((2, count, 3), np.float32), np.array([count, 2])
+        idx, fault = rng.integers(0, count, (2, count)), rng.integers(6)
+        lengths[0], idx[0, 0] = count + (fault == 0), count * (fault == 1)
+        with pytest.raises(RuntimeError) if fault < 3 else contextlib.nullcontext():
+            if fault == 2:
+                ops.gather(slow @ slow, Tensor([10**6]), 0)
+            gathered = ms_ops.gather_point(*tensors([points, idx]), backend="native")
+            nearest = ms_ops.knn_point(
+                1, *tensors([points, points]), lengths=Tensor(lengths), backend="native"
+            )
+            finish((gathered, *nearest))
+            assert_same(gathered, np.take_along_axis(points, idx[..., None], 1))
+            assert_same(nearest, reference.knn_point(1, points, points, lengths), 1e-6)
 
 
 def test_one_launch_serves_every_length():

@@ -79,7 +79,7 @@ def from_shared_kernel_at_first(launch: Callable[..., Any], calls: int) -> Calla
 
     MindSpore keeps about 200 KB for good for each shape that gets a kernel of its own. But if a
     launch of the shared kernel fails or is cancelled, its next launch gets that one's result, of
-    the old shape. An error that is raised from the wait makes MindSpore forget its kernels.
+    the old shape. Only waiting shows the failure, after which MindSpore's kernels are dropped.
     """
 
     def run(*operands: Any) -> Any:
@@ -91,6 +91,9 @@ def from_shared_kernel_at_first(launch: Callable[..., Any], calls: int) -> Calla
         try:
             result = launch(*operands)
             synchronize()
+        except BaseException:
+            _executor.clear_res()
+            raise
         finally:
             _set_dynamic(False)
         return result
