@@ -1,6 +1,7 @@
 // The tables of a complex DFT of any size, for the butterflies in loops/fft.h.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <complex>
 #include <vector>
@@ -37,11 +38,21 @@ inline std::vector<int> radices_of(int64_t size) {
 
 inline bool needs_bluestein(int64_t points) { return points > 1 && radices_of(points).empty(); }
 
+// The least size from `least` on that has only small radices, most of them 4.
+inline int64_t convenient_size(int64_t least) {
+  int64_t best = 2 * least;
+  for (int64_t size : {1, 3, 5, 9, 15}) {
+    while (size < least) size *= 2;
+    best = std::min(best, size);
+  }
+  return best;
+}
+
 template <class Real> class FftPlan {
  public:
-  explicit FftPlan(int64_t points) : points_(points), size_(points) {
+  FftPlan(int64_t points, int64_t bins) : points_(points), bins_(bins), size_(points) {
     if (needs_bluestein(points)) {
-      for (size_ = 1; size_ < 2 * points - 1;) size_ *= 2;
+      size_ = convenient_size(points + bins - 1);
       plan_convolution();
     }
     plan_stages();
@@ -50,6 +61,7 @@ template <class Real> class FftPlan {
 
   Fft<Real> fft() const {
     return {points_,
+            bins_,
             size_,
             stages_.data(),
             static_cast<int>(stages_.size()),
@@ -89,28 +101,38 @@ template <class Real> class FftPlan {
     for (int64_t k = 0; k < points_; ++k) {
       const std::complex<double> chirp = root_of_unity(k * k, 2 * points_);
       chirp_.push_back(rounded<Real>(chirp));
-      kernel[k] = kernel[(size_ - k) % size_] = std::conj(chirp) / static_cast<double>(size_);
+      kernel[(size_ - k) % size_] = std::conj(chirp) / static_cast<double>(size_);
+      if (k < bins_) kernel[k] = kernel[(size_ - k) % size_];
     }
     for (const auto& bin : spectrum_of(std::move(kernel))) filter_.push_back(rounded<Real>(bin));
   }
 
-  // A plain Stockham FFT of a power of two.
+  // A plain Stockham FFT.
   static Exact spectrum_of(Exact values) {
-    const int64_t half = values.size() / 2;
-    Exact next(values.size());
-    for (int64_t run = 1; run <= half; run *= 2, values.swap(next)) {
-      for (int64_t first = 0; first < half; first += run) {
-        const std::complex<double> twiddle = root_of_unity(first, 2 * half);
-        for (int64_t at = first; at < first + run; ++at) {
-          next[first + at] = values[at] + values[at + half];
-          next[first + at + run] = (values[at] - values[at + half]) * twiddle;
+    const int64_t size = values.size();
+    Exact next(size), roots;
+    for (int64_t k = 0; k < size; ++k) roots.push_back(root_of_unity(k, size));
+    int64_t run = 1;
+    for (const int radix : radices_of(size)) {
+      const int64_t part = size / radix;
+      for (int64_t first = 0; first < part; first += run) {
+        for (int bin = 0; bin < radix; ++bin) {
+          for (int64_t at = 0; at < run; ++at) {
+            std::complex<double> sum;
+            for (int k = 0; k < radix; ++k) {
+              sum += values[first + at + k * part] * roots[k * bin % radix * part];
+            }
+            next[first * radix + bin * run + at] = sum * roots[first * bin];
+          }
         }
       }
+      run *= radix;
+      values.swap(next);
     }
     return values;
   }
 
-  int64_t points_, size_;
+  int64_t points_, bins_, size_;
   std::vector<FftStage<Real>> stages_;
   std::vector<std::int32_t> slots_;
   std::vector<Complex<Real>> table_, chirp_, filter_;

@@ -26,7 +26,9 @@ template <class Real> struct FftStage {
 
 // A complex DFT of `points`. It is an FFT of `size`, or two if `size` is larger (Bluestein).
 template <class Real> struct Fft {
-  int64_t points, size;
+  int64_t points;
+  int64_t bins;  // Bluestein finds only the first so many, or takes only those to invert
+  int64_t size;
   const FftStage<Real>* stages;
   int stage_count;
   int64_t cached_bytes;       // a part this small stays in the first cache, beside its twiddles

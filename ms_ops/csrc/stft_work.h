@@ -18,7 +18,7 @@ template <class Item, class Real> class StftWork {
            const void* window)
       : framing_(framing),
         batch_(product(signal.shape, 0, signal.shape.size() - 1)),
-        plan_(framing.n_fft % 2 ? framing.n_fft : framing.n_fft / 2),
+        plan_(framing.n_fft % 2 ? framing.n_fft : framing.n_fft / 2, (framing.n_fft + 1) / 2),
         window_(ceil_div(framing.n_fft, kMostLanes) * kMostLanes),
         loops_(loops()) {
     const int64_t size = framing.n_fft;
@@ -184,7 +184,8 @@ template <class Item, class Real> class StftWork {
     const int64_t position = made.first_uncovered(job_.pad, job_.pad + job_.length);
     framing_.call.require(position < 0,
                           "the 'window' must overlap so as to cover every sample, but ",
-                          "got one that leaves sample ", position - job_.pad, " uncovered. With uncovered=\"zero\", such a sample is 0");
+                          "got one that leaves sample ", position - job_.pad,
+                          " uncovered. With uncovered=\"zero\", such a sample is 0");
     return made;
   }
 

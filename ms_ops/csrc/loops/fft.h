@@ -103,23 +103,27 @@ template <class Real> void run_stages(Point<Real>* points, const Fft<Real>& fft,
   }
 }
 
-// Takes input k at points[fft.slots[k]], and returns the bins in order.
-template <class Real>
+// Takes input k at points[fft.slots[k]], and returns the results in order. kFromBins says which
+// side has only fft.bins items.
+template <bool kFromBins, class Real>
 const Point<Real>* transform(const Fft<Real>& fft, Point<Real>* points, Point<Real>* spare) {
   if (fft.size == fft.points) {
     run_stages(points, fft, fft.stage_count);
     return points;
   }
+  const int64_t inputs = kFromBins ? fft.bins : fft.points;
+  const int64_t results = kFromBins ? fft.points : fft.bins;
   for (int64_t k = 0; k < fft.size; ++k) {
     Point<Real>& point = points[fft.slots[k]];
-    point = k < fft.points ? point * fft.chirp[k] : Point<Real>{};
+    point = k < inputs ? point * fft.chirp[k] : Point<Real>{};
   }
   run_stages(points, fft, fft.stage_count);
   for (int64_t k = 0; k < fft.size; ++k) {
-    spare[fft.slots[k]] = (points[k] * fft.filter[k]).swapped();
+    // With the sides exchanged, the filter is mirrored.
+    spare[fft.slots[k]] = (points[k] * fft.filter[kFromBins && k ? fft.size - k : k]).swapped();
   }
   run_stages(spare, fft, fft.stage_count);
-  for (int64_t k = 0; k < fft.points; ++k) spare[k] = spare[k].swapped() * fft.chirp[k];
+  for (int64_t k = 0; k < results; ++k) spare[k] = spare[k].swapped() * fft.chirp[k];
   return spare;
 }
 

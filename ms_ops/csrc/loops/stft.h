@@ -52,7 +52,7 @@ template <class Real> class FrameGroup {
 
   void analyse() const {
     load_windowed(samples());
-    const Point<Real>* z = transform(job_.fft, points_, static_cast<Point<Real>*>(scratch_.spare));
+    const Point<Real>* z = transform<false>(job_.fft, points_, spare());
     const int64_t half = job_.n_fft / 2;
     const Real edge = job_.edge_scale, inner = job_.inner_scale;
     if (job_.n_fft % 2) {
@@ -79,7 +79,7 @@ template <class Real> class FrameGroup {
       return rows;
     }
     load_bins();
-    store_rows(rows, transform(job_.fft, points_, static_cast<Point<Real>*>(scratch_.spare)));
+    store_rows(rows, transform<true>(job_.fft, points_, spare()));
     return rows;
   }
 
@@ -88,6 +88,8 @@ template <class Real> class FrameGroup {
   // Frames and samples change places in squares of this side.
   static constexpr int kSide = kGroup<Real>, kSquares = kFrames / kSide;
   static constexpr std::make_integer_sequence<int, kFrames> kEachLane{};
+
+  Point<Real>* spare() const { return static_cast<Point<Real>*>(scratch_.spare); }
 
   template <class Item> void copy_padded(Real* row, int64_t start) const {
     const Item* signal = static_cast<const Item*>(job_.signal) + signal_ * job_.length;
@@ -140,10 +142,12 @@ template <class Real> class FrameGroup {
     const Lanes first = read_bin(0).re * job_.edge_scale;
     if (job_.n_fft % 2) {
       points_[0] = {Lanes{}, first};
+      // Only real parts are kept, to which a bin's mirror adds as much as the bin.
+      const bool mirrored = job_.fft.size == job_.fft.points;
       for (int64_t k = 1; k <= half; ++k) {
-        const Point<Real> bin = read_bin(k) * inner;
+        const Point<Real> bin = read_bin(k) * (mirrored ? inner : 2 * inner);
         points_[slots[k]] = bin.swapped();
-        points_[slots[job_.n_fft - k]] = bin.conjugate().swapped();
+        if (mirrored) points_[slots[job_.n_fft - k]] = bin.conjugate().swapped();
       }
       return;
     }
