@@ -110,7 +110,8 @@ std::vector<int64_t> row_lengths(const Call& call) {
   for (int64_t row = 0; row < rows[0]; ++row) {
     lengths[row] = given.index_at(row);
     call.require(lengths[row] >= 1 && lengths[row] <= rows[1],
-                 "each of 'a_lengths' and 'b_lengths' must be in [1, ", rows[1], "], but got ", lengths[row]);
+                 "each of 'a_lengths' and 'b_lengths' must be in [1, ", rows[1], "], but got ",
+                 lengths[row]);
   }
   return lengths;
 }

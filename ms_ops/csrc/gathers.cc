@@ -154,7 +154,8 @@ Shape infer_interpolate_grad(const Shapes& call) {
 }
 
 void interpolate_grad(const Call& call) {
-  const Tensor list = call.tensor(3), result = call.result(4, infer_interpolate_grad(call), list.type_name);
+  const Tensor list = call.tensor(3),
+               result = call.result(4, infer_interpolate_grad(call), list.type_name);
   RowJob job = describe(call, list, result, kCorners);
   job.list = list.data;
   job.weights = weights_of(call, list);

@@ -145,7 +145,8 @@ Shape infer_phasor(const Shapes& call) {
 }
 
 void phasor(const Call& call) {
-  const Tensor angles = call.tensor(0), result = call.result(1, infer_phasor(call), angles.type_name);
+  const Tensor angles = call.tensor(0),
+               result = call.result(1, infer_phasor(call), angles.type_name);
   in_its_precision(call, angles, [&](auto item) {
     const auto* from = static_cast<const decltype(item)*>(angles.data);
     auto* to = static_cast<decltype(item)*>(result.data);

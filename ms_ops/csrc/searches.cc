@@ -31,8 +31,8 @@ Shape cloud_shape(const Shapes& call) {
   call.require(xyz.size() == 3 && xyz[2] != 0 && xyz[1] != 0 && xyz[1] < kNoPoint,
                "the cloud must have the shape (batch, points, axes) with 1 to 2**31 - 2 points ",
                "and at least one axis, but got ", xyz);
-  call.require(!has_lengths(call) || (lengths.size() == 1 && agree(lengths[0], xyz[0])),
-               "the '", call.lengths_name, "' must have the shape (", xyz[0], ",), but got ", lengths);
+  call.require(!has_lengths(call) || (lengths.size() == 1 && agree(lengths[0], xyz[0])), "the '",
+               call.lengths_name, "' must have the shape (", xyz[0], ",), but got ", lengths);
   return xyz;
 }
 
@@ -60,7 +60,8 @@ template <class T> struct Clouds {
     for (int64_t cloud = 0; cloud < batch; ++cloud) {
       lengths.push_back(given.index_at(cloud));
       call.require(lengths[cloud] >= 1 && lengths[cloud] <= xyz.shape[1], "each of '",
-                   call.lengths_name, "' must be in [1, ", xyz.shape[1], "], but got ", lengths[cloud], " for cloud ", cloud);
+                   call.lengths_name, "' must be in [1, ", xyz.shape[1], "], but got ",
+                   lengths[cloud], " for cloud ", cloud);
     }
   }
 

@@ -151,7 +151,8 @@ void unfold_grad(const Call& call) {
   } else {
     // The lines that one band reads must still be in the second cache for the next.
     const int64_t windows = (job.size + kBandRows) / job.step + 1;
-    const int64_t bytes = windows * std::clamp<int64_t>(job.size * job.item_bytes, 1, 2 * kLineBytes);
+    const int64_t bytes =
+        windows * std::clamp<int64_t>(job.size * job.item_bytes, 1, 2 * kLineBytes);
     const int64_t cached = cache_bytes(2) / 2 / bytes / kLineBytes * kLineBytes;
     job.tile_columns = std::min(job.inner, std::clamp(cached, kLineBytes, kWideColumns));
     job.in_strips = job.tile_columns < job.inner;

@@ -34,8 +34,7 @@ std::unordered_map<uint64_t, std::function<Text()>> handles;
 // The operands made on this thread since the last first stage.
 thread_local Text operands;
 
-template <class T>
-T* noted(T* operand, const Text& text, std::function<Text()> json) {
+template <class T> T* noted(T* operand, const Text& text, std::function<Text()> json) {
   operands += text;
   const std::lock_guard<std::mutex> lock(handles_lock);
   if (computer) handles[reinterpret_cast<uint64_t>(operand)] = std::move(json);
@@ -96,9 +95,9 @@ extern "C" {
 Tensor* aclCreateTensor(const int64_t* shape, uint64_t rank, int dtype, const int64_t* strides,
                         int64_t offset, int, const int64_t*, uint64_t, char* data) {
   auto* tensor = new Tensor{data};
-  const Text layout = "{\"dtype\":\"" + dtype_text(dtype) + "\",\"shape\":" +
-                      list_text(shape, rank) + ",\"strides\":" +
-                      list_text(strides, strides ? rank : 0) +
+  const Text layout = "{\"dtype\":\"" + dtype_text(dtype) +
+                      "\",\"shape\":" + list_text(shape, rank) +
+                      ",\"strides\":" + list_text(strides, strides ? rank : 0) +
                       ",\"offset\":" + std::to_string(offset) + ",\"address\":";
   return noted(tensor, " " + dtype_text(dtype) + list_text(shape, rank),
                [=] { return layout + std::to_string(tensor->data - device_memory()) + "}"; });

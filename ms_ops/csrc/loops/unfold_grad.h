@@ -77,7 +77,8 @@ template <class T> void add_wide_windows(const WindowJob job, int64_t first, int
   Writer writer(job.stream);
   TileWalk tile(job, first, job.length, job.inner);
   for (; first < end; ++first, tile.next()) {
-    const int64_t columns = tile.columns(), whole = columns / kN * kN, stop = tile.row + tile.rows();
+    const int64_t columns = tile.columns(), whole = columns / kN * kN,
+                  stop = tile.row + tile.rows();
     const int64_t start = tile.slab * job.windows * pitch + tile.column * job.size;
     assert(kN * columns * kItem <= kTileBytes);
     for (int64_t row = tile.row; row < stop; row += kN) {
@@ -98,7 +99,8 @@ template <class T> void add_wide_windows(const WindowJob job, int64_t first, int
         int64_t ahead = (start + pitch + (row + kN) * pitch / job.step) * kItem + kReadAhead;
         for (int64_t column = 0; column < whole; column += kN, ahead += share) {
           if (!job.in_strips) prefetch_range<kToSecondCache>(items, ahead, share);
-          for (int64_t window = range.last; window < range.last + lesser(fresh, count + 1); ++window) {
+          for (int64_t window = range.last; window < range.last + lesser(fresh, count + 1);
+               ++window) {
             prefetch_range<kToSecondCache>(
                 items, (start + window * pitch + column * job.size) * kItem, kN * job.size * kItem);
           }
