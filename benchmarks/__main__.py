@@ -70,10 +70,15 @@ def main() -> None:
     parser.add_argument(
         "--runs", type=int, default=1, help="the summary gives their median and range"
     )
+    parser.add_argument("--instructions", help="holds the library to a set, such as avx2")
     parser.add_argument("--output", type=Path, default=Path("output"), help="folder for the files")
     options = parser.parse_args()
     if library.unusable_reason():
         parser.error(f"the benchmark needs the native back end, but {library.unusable_reason()}")
+    if options.instructions and not native.library().MsOpsUseInstructionSet(
+        options.instructions.encode()
+    ):
+        parser.error(f"this CPU has no instruction set {options.instructions!r}")
     options.output.mkdir(parents=True, exist_ok=True)
 
     machine, rows = describe_machine(), []

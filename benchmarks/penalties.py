@@ -166,7 +166,7 @@ def rows(_: Sequence[str]) -> Iterator[Row]:
         if importlib.util.find_spec("torch"):
             peers["torch"] = measure(_torch_step(name))
         for peer in peers.items():
-            group = f"penalty step, against {peer[0].split(',')[0]}"
+            group = f"penalty against {peer[0].split(',')[0]}"
             row = make_row((group, name, "graph", "primitives"), ours, peer)
             row.peak_mb = mb
             yield row
