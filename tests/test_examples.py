@@ -60,6 +60,9 @@ def test_eval_perplexity(run):
     assert small < before / 5
 
 
+@pytest.mark.parametrize(
+    "mode", ["graph", pytest.param("pynative", marks=pytest.mark.exhaustive)], indirect=True
+)
 def test_digits_reach_95_percent(run, mode):
     text = run("train_digits", "--mode", mode, "--backend", "native", "--epochs", 6)
     assert figures(r"accuracy: ([\d.]+)", text)[0] >= 95

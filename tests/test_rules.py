@@ -28,10 +28,11 @@ def in_one_mode(call):
 @pytest.mark.parametrize(
     ("call", "mode"), [p for call in layers.FORWARDS for p in in_one_mode(call)], indirect=["mode"]
 )
-def test_third_order(call, mode, request):
+def test_higher_orders(call, mode, request):
     wanted, _ = layers.expected(call)
-    # The third derivative passes through every rule that the second does.
-    orders = (2, 3) if request.config.getoption("all") else (3,)
+    # Second order uses each call's own rules. By default, one call in three goes on to the third.
+    order = 2 if zlib.crc32(call.encode()) % 3 else 3
+    orders = (2, 3) if request.config.getoption("all") else (order,)
     for order, values in layers.derivatives(call, ms_ops.grad, orders):
         assert layers.is_close(values, wanted[order - 1]), (order, values, wanted)
 

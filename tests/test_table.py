@@ -87,12 +87,14 @@ def test_check_operator(case, backend):
 
 
 @over(DIFFERENTIABLE, EVERY_BACKEND)
-def test_derivatives(case, backend, mode):
+def test_derivatives(case, backend, mode, request):
     """Each order up to the third, with each pair of inputs first, all from one graph."""
     arrays, rng = case.inputs(np.float64), np.random.default_rng(0)
     networks, paths = {(): Quartic(case.cell(backend=backend))}, {(): []}
+    # The back ends share their rules, and a third-order graph of primitives is slow to compile.
+    is_slow = (backend, mode) == ("primitives", "graph") and not request.config.getoption("all")
     for pair in itertools.product(case.differentiable, repeat=2):
-        positions = (pair * 2)[: 2 if backend == "akg" else 3]
+        positions = (pair * 2)[: 2 if backend == "akg" or is_slow else 3]
         for key in (positions[:order] for order in range(1, len(positions) + 1)):
             if key not in networks:
                 step = key[-1], rng.uniform(0.5, 1, arrays[key[-1]].shape)

@@ -155,8 +155,15 @@ def test_dynamic_length_below_size_raises(backend, graph_mode):
     assert_same(cell(Tensor(counting(2, 8))), reference.unfold(counting(2, 8), 1, 5, 2))
 
 
-@pytest.mark.parametrize(("size", "step"), [(5, 2), (20, 8)])
-@pytest.mark.parametrize(("beyond", "windows"), [(-1, 0), (-1, 1), (0, 2), (30, 1)])
+# MindSpore takes seconds to give up a graph, so each misfit meets one route by default.
+@pytest.mark.parametrize(
+    ("size", "step", "beyond", "windows"),
+    [
+        pytest.param(*window, *misfit, marks=pytest.mark.exhaustive if (i + j) % 2 else ())
+        for i, window in enumerate([(5, 2), (20, 8)])
+        for j, misfit in enumerate([(-1, 0), (-1, 1), (0, 2), (30, 1)])
+    ],
+)
 def test_dynamic_windows_that_do_not_fit_raise(backend, graph_mode, size, step, beyond, windows):
     cell = UnfoldGradLike(1, size, step, backend=backend)
     cell.set_inputs(
