@@ -4,7 +4,9 @@ import itertools
 
 import mindspore as ms
 import numpy as np
+import pytest
 
+from ms_ops.dispatch import assembly, planning
 from ms_ops.samples import reference
 from ms_ops.testing import check_operator
 
@@ -86,15 +88,12 @@ def test_check_operator(case, backend):
     check_operator(case.cell(backend=None), *inputs, reference=case.reference, backends=[backend])
 
 
-@over(DIFFERENTIABLE, EVERY_BACKEND)
-def test_derivatives(case, backend, mode, request):
-    """Each order up to the third, with each pair of inputs first, all from one graph."""
-    arrays, rng = case.inputs(np.float64), np.random.default_rng(0)
+def assert_derivatives(case, backend, highest, grown=0):
+    """Each order up to the highest, with each pair of inputs first, all from one graph."""
+    arrays, rng = case.inputs(np.float64, grown=grown), np.random.default_rng(0)
     networks, paths = {(): Quartic(case.cell(backend=backend))}, {(): []}
-    # The back ends share their rules, and a third-order graph of primitives is slow to compile.
-    is_slow = (backend, mode) == ("primitives", "graph") and not request.config.getoption("all")
     for pair in itertools.product(case.differentiable, repeat=2):
-        positions = (pair * 2)[: 2 if backend == "akg" or is_slow else 3]
+        positions = (pair * 2)[:highest]
         for key in (positions[:order] for order in range(1, len(positions) + 1)):
             if key not in networks:
                 step = key[-1], rng.uniform(0.5, 1, arrays[key[-1]].shape)
@@ -109,6 +108,23 @@ def test_derivatives(case, backend, mode, request):
 
     for terms, steps in zip(finish(Call(every)(*tensors(arrays))), list(paths.values())[1:]):
         assert abs(terms.sum() - numeric(case, arrays, steps)) < 1e-5 * np.abs(terms).sum()
+
+
+@over(DIFFERENTIABLE, EVERY_BACKEND)
+def test_derivatives(case, backend, mode, request):
+    # The back ends share their rules, and a third-order graph of primitives is slow to compile.
+    is_slow = (backend, mode) == ("primitives", "graph") and not request.config.getoption("all")
+    assert_derivatives(case, backend, 2 if backend == "akg" or is_slow else 3)
+
+
+@pytest.mark.parametrize("case", ONE_EACH_DIFFERENTIABLE, ids=lambda case: case.name)
+def test_a_launch_is_first_differentiated_at_other_extents(case):
+    assembly._launches.clear()
+    planning._forget_plans()
+    case.cell(backend="native")(*tensors(case.inputs(np.float64, grown=1)))
+    assert_derivatives(case, "native", 1)
+    assert_derivatives(case, "native", 2, grown=1)
+    assert_derivatives(case, "native", 3)
 
 
 @over(DIFFERENTIABLE)

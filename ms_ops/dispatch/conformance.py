@@ -193,20 +193,24 @@ def checked_rule(
         line = f"return {source.as_tuple(f'zeros_like({name})' for name in variables.values())}"
         return source.function(parameters, line, zeros_like=tensors.zeros_like)
     names = operand_names(Checks(op), "backward", backward, arguments, ("out", "dout"))
-    check = _GradientCheck(op, names, arguments, result, eager)
     fillers: dict[Any, Function] = {}
 
-    def filler_for(gradients: Any, dout: Any) -> Function:
+    def filler_for(gradients: Any, dout: Any, out: Any, *given: Any) -> Function:
         key = tuple(map(type, gradients)) if isinstance(gradients, (tuple, list)) else None
         if key not in fillers:
+            # A native launch serves every length, so its operands may differ from those planned.
+            actual = {**arguments, **dict(zip(variables, described(given)))}
+            check = _GradientCheck(op, names, actual, described(out), eager)
             fillers[key] = check.when_traced(described(gradients), described(dout))
         return fillers[key]
 
     operands = "".join(f"{variables.get(name)}, " for name in names)
+    each = ", ".join(variables.values())
     return source.function(
         parameters,
         f"given = backward({operands}out, dout)",
-        f"return filler_for(given, dout)(given, {', '.join(variables.values())})",
+        f"fill = filler_for(given, dout{f', out, {each}' if eager else ''})",
+        f"return fill(given, {each})",
         backward=backward,
-        filler_for=filler_for if eager else check,
+        filler_for=filler_for if eager else _GradientCheck(op, names, arguments, result, eager),
     )
