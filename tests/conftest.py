@@ -17,6 +17,11 @@ from ms_ops.gradients import graphs
 from . import subset
 
 MODES = {"pynative": ms.PYNATIVE_MODE, "graph": ms.GRAPH_MODE}
+# These files test arithmetic, which does not depend on when a launch finishes.
+ARITHMETIC = (
+    *("table", "features", "properties", "points", "spectra", "pairs", "windows", "audio"),
+    *("rules", "replacements", "gradients", "examples", "point_examples", "check_models"),
+)
 
 
 def pytest_addoption(parser):
@@ -58,6 +63,20 @@ def isolated(tmp_path, monkeypatch):
     gc.freeze()
     yield
     assert not _pynative_executor.requires_grad(), "the test left MindSpore recording gradients"
+
+
+@pytest.fixture(autouse=True)
+def blocking_launches(request):
+    """MindSpore's launch threads spin, which triples the time of eager tests on busy cores.
+
+    They stay in use with --all, and wherever a test names a back end with kernels of ours.
+    """
+    given = getattr(request.node, "callspec", None)
+    ms.set_context(
+        pynative_synchronize=request.path.stem.removeprefix("test_") in ARITHMETIC
+        and (given is None or given.params.get("backend", "primitives") == "primitives")
+        and not request.config.getoption("all")
+    )
 
 
 @pytest.fixture(params=MODES)
