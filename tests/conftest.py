@@ -24,12 +24,21 @@ ARITHMETIC = (
 )
 
 
+def parameters(item):
+    return item.callspec.params if hasattr(item, "callspec") else {}
+
+
 def pytest_addoption(parser):
     parser.addoption("--all", action="store_true", help="run every combination, not a cover")
 
 
 @pytest.hookimpl(tryfirst=True)  # Before -k and -m, so that they pick from the same subset.
 def pytest_collection_modifyitems(config, items):
+    for item in items:
+        given = parameters(item)
+        is_large_graph = (given.get("backend"), given.get("mode")) == ("primitives", "graph")
+        if is_large_graph and not item.get_closest_marker("table"):
+            item.add_marker("slow")
     if config.getoption("all"):
         return
     spare = {item for item in items if item.get_closest_marker("exhaustive")}
@@ -71,10 +80,9 @@ def blocking_launches(request):
 
     They stay in use with --all, and wherever a test names a back end with kernels of ours.
     """
-    given = getattr(request.node, "callspec", None)
     ms.set_context(
         pynative_synchronize=request.path.stem.removeprefix("test_") in ARITHMETIC
-        and (given is None or given.params.get("backend", "primitives") == "primitives")
+        and parameters(request.node).get("backend", "primitives") == "primitives"
         and not request.config.getoption("all")
     )
 

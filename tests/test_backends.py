@@ -92,6 +92,7 @@ def test_white_list_is_honoured():
 @pytest.mark.parametrize(
     ("variable", "pinned", "threads"), [("3", False, 3), ("", True, 1), ("junk", False, None)]
 )
+@pytest.mark.slow
 def test_thread_count_and_report(variable, pinned, threads):
     pin = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])\n" * pinned
     done = run_script(

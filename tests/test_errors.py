@@ -180,6 +180,7 @@ def test_value_out_of_range(backend, op, value):
         ("farthest_point_sample", 6),
     ],
 )
+@pytest.mark.slow
 def test_value_out_of_range_in_a_graph(backend, graph_mode, op, value):
     build, inputs, _ = out_of_range_calls(value)[op]
     with pytest.raises(RuntimeError, match=rf"(got:? |\{{){value}\b"):
@@ -192,6 +193,7 @@ def test_start_in_the_padding(backend, mode):
         finish(ms_ops.FarthestPointSample(2, backend=backend)(CLOUD, ints([0, 4]), ints([6, 4])))
 
 
+@pytest.mark.slow
 def test_dynamic_batches_that_differ(backend, graph_mode):
     cell = ms_ops.GatherPoint(backend=backend)
     cell.set_inputs(

@@ -284,6 +284,7 @@ PYTHON = {
 
 
 @pytest.mark.parametrize("name", PYTHON)
+@pytest.mark.slow
 def test_any_python(name):
     assert_right(PYTHON[name], (2, 3))
 

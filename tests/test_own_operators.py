@@ -373,6 +373,7 @@ WRONG = {
 
 
 @pytest.mark.parametrize("failure", WRONG)
+@pytest.mark.slow
 def test_check_operator_fails_on_each_kind_of_fault(failure):
     with pytest.raises(AssertionError, match=re.escape(failure)):
         check_operator(declared(**WRONG[failure]()), X, reference=twice_numpy)

@@ -100,6 +100,7 @@ def test_dynamic_gradient(graph_mode):
 
 
 @pytest.mark.parametrize("label", [11, -1])
+@pytest.mark.slow
 def test_label_outside_the_vocabulary(mode, label):
     words = (
         rf"(got:? |\{{){label}\b"

@@ -142,6 +142,7 @@ def test_half_features_with_float32_weights(backend, mode):
     assert_same(for_weight, np.full(idx.shape, 1024, np.float32))
 
 
+@pytest.mark.slow
 def test_dynamic_gradient_through_searches(backend, graph_mode):
     def layer(xyz):
         picked = ms_ops.farthest_point_sample(4, xyz, backend=backend)
@@ -166,6 +167,7 @@ def test_dynamic_gradient_through_searches(backend, graph_mode):
         assert_same(cell(Tensor(xyz)), expected, 1e-5)
 
 
+@pytest.mark.slow
 def test_primitives_graph_does_not_grow(graph_mode):
     def nodes(cell, *shapes):
         return len(compiled_nodes(cell, [ms.ops.ones(shape) for shape in shapes]))
@@ -215,6 +217,7 @@ def test_any_dimension(backend, mode, dimensions):
     assert_searches(backend, xyz, queries, 5, np.array([points, 41]), 0.45 * dimensions**0.5)
 
 
+@pytest.mark.slow
 def test_a_dynamic_dimension(backend, graph_mode):
     cell, rng = fixed_arity(ms_ops.KnnPoint(2, backend=backend), 2), np.random.default_rng(0)
     cell.set_inputs(*(Tensor(shape=[2, n, None], dtype=ms.float32) for n in (6, 4)))
@@ -234,6 +237,7 @@ def test_the_gradient_of_the_nearest_distance(backend, mode):
     assert [gradient.tolist() for gradient in gradients] == [[[[-2, -4, -6]]], [[[2, 4, 6]]]]
 
 
+@pytest.mark.slow
 def test_differentiable_distances_to_second_order(backend):
     xyz, queries, lengths = (
         cloud("any", 7, np.float64),

@@ -31,6 +31,7 @@ def test_threads(backend):
             np.testing.assert_array_equal(result, reference.unfold(reference.relu(x), 1, 64, 32))
 
 
+@pytest.mark.slow
 def test_caches_are_bounded(backend):
     """All of our own state lives in the plans, so most shapes are planned and not run."""
 
@@ -52,6 +53,7 @@ def test_caches_are_bounded(backend):
     assert registered() - before <= 2 * planning.PLANS_PER_OPERATOR
 
 
+@pytest.mark.slow
 def test_path_with_spaces_and_chinese(tmp_path):
     home = tmp_path / "我的 算子"
     for package in (ms_ops, akg_kernels):
@@ -97,6 +99,7 @@ LOAD = """
 """
 
 
+@pytest.mark.slow
 def test_export_runs_without_the_package(graph_mode):
     cell, x = fixed_arity(frames, 1), np.ones((1, 7), np.float32)
     dynamic = Tensor(shape=[1, None], dtype=ms.float32)

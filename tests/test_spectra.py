@@ -267,6 +267,7 @@ def test_bad_power_and_length():
     ("hop", "center", "length", "sample"),
     [(8, True, None, 3), (2, False, None, 0), (2, True, 99, 61)],
 )
+@pytest.mark.slow
 def test_an_uncovered_sample(hop, center, length, sample, backend, mode):
     cell = ms_ops.ISTFT(8, hop, None, Tensor(np.hanning(8)), center, length=length, backend=backend)
     which = "a sample" if (backend, mode) == ("primitives", "graph") else f"sample {sample}"
@@ -274,6 +275,7 @@ def test_an_uncovered_sample(hop, center, length, sample, backend, mode):
         finish(cell(Tensor(noise(5, 30, 2))))
 
 
+@pytest.mark.slow
 def test_a_dynamic_signal_that_is_too_short(backend, graph_mode):
     cell = ms_ops.STFT(16, backend=backend)
     cell.set_inputs(Tensor(shape=[None, None], dtype=ms.float64))

@@ -144,6 +144,7 @@ def test_weight_gradient_of_a_gradient_penalty(backend, mode):
     assert_same(ops.GradOperation(get_by_list=True)(network, weights)(Tensor(x)), expected, 1e-6)
 
 
+@pytest.mark.slow
 def test_dynamic_length_below_size_raises(backend, graph_mode):
     length = 4
     cell = ms_ops.Unfold(1, 5, 2, backend=backend)
@@ -164,6 +165,7 @@ def test_dynamic_length_below_size_raises(backend, graph_mode):
         for j, misfit in enumerate([(-1, 0), (-1, 1), (0, 2), (30, 1)])
     ],
 )
+@pytest.mark.slow
 def test_dynamic_windows_that_do_not_fit_raise(backend, graph_mode, size, step, beyond, windows):
     cell = UnfoldGradLike(1, size, step, backend=backend)
     cell.set_inputs(
