@@ -21,7 +21,7 @@ from mindspore import Tensor, nn, ops
 
 from . import autograd, rules, source
 from .patches import Patch, Patches
-from .private import find
+from .private import IS_2_7, find
 
 _FEATURE = "nested gradients in PyNative mode"
 _METHODS = find("mindspore.common._tensor_cpp_method:tensor_cpp_methods", _FEATURE)
@@ -44,6 +44,8 @@ _KERNEL_MODULES = (
     "._grad_ops",
     ".comm_ops",
 )
+# MindSpore 2.7 runs this primitive on the CPU in PyNative mode only.
+_IN_GRAPHS = {"TransposeExtView": ops.swapaxes} if IS_2_7 else {}
 
 Function = Callable[..., Any]
 
@@ -186,7 +188,7 @@ def _primitive(seer: Observer, original: Function, primitive: Any, /, *a: Any, *
         call = Call(primitive.name, primitive, run, a, k)
         return seer.with_rule(primitive.name, functools.partial(run, *a, **k), a, rule, call)
     name = getattr(primitive, "name", None) or type(primitive).__name__[len("_Pyboost") : -4]
-    return seer.operator(Call(name, primitive, run, a, k))
+    return seer.operator(Call(name, _IN_GRAPHS.get(name, primitive), run, a, k))
 
 
 def _method(name: str, seer: Observer, original: Function, /, *a: Any, **k: Any) -> Any:
