@@ -1,6 +1,7 @@
 """Runs a function of a test module in a child process, on the stand-in for CANN."""
 
 import contextlib
+import ctypes
 import mmap
 import os
 import socket
@@ -33,7 +34,8 @@ def _judge(chip, on_ai_core, name, operands):
 @contextlib.contextmanager
 def _computer(judge, failures):
     """Gives the descriptors through which a child has its launches computed."""
-    file = os.memfd_create("device")
+    # Conda's Python has no os.memfd_create.
+    file = ctypes.CDLL(None).memfd_create(b"device", 0)
     os.ftruncate(file, _MEMORY)
     ours, theirs = socket.socketpair()
     server = threading.Thread(

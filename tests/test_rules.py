@@ -11,6 +11,7 @@ from mindspore import Tensor, nn, ops
 
 import ms_ops
 from ms_ops.compat import bprops
+from ms_ops.compat.private import IS_2_7
 
 from . import layers
 from .helpers import ROOT, Call, run_python, run_script
@@ -29,6 +30,8 @@ def in_one_mode(call):
     ("call", "mode"), [p for call in layers.FORWARDS for p in in_one_mode(call)], indirect=["mode"]
 )
 def test_higher_orders(call, mode, request):
+    if IS_2_7 and mode == "graph" and call.startswith("mint.transpose"):
+        pytest.skip("a graph has no kernel for it there")
     wanted, _ = layers.expected(call)
     # Second order uses each call's own rules. By default, one call in three goes on to the third.
     order = 2 if zlib.crc32(call.encode()) % 3 else 3
@@ -154,7 +157,7 @@ REPLACED = {
     "TransposeView": "mint.permute(image, (0, 2, 3, 1))",
 }
 # These differ from the built-in rule by rounding.
-REARRANGED = ["Cdist", "ComplexAbs", "ProdExt", "Svd"]
+REARRANGED = ["Cdist", "ComplexAbs", "ProdExt", "Svd", *(["PowTensorScalar"] if IS_2_7 else [])]
 
 
 def test_each_replaced_rule_is_compared():
