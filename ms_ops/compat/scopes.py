@@ -15,13 +15,15 @@ from mindspore import Parameter
 
 from . import source
 from .patches import Patch, Patches
-from .private import IS_2_7, find
+from .private import IS_BEFORE_2_9, find
 from .tensors import unchanged
 from .tracing import TraceTime
 
 Function = Callable[..., Any]
 
-_parser = find("mindspore:_extends.parse" if IS_2_7 else "mindspore:graph._parse", "your operators")
+_parser = find(
+    "mindspore:_extends.parse" if IS_BEFORE_2_9 else "mindspore:graph._parse", "your operators"
+)
 _numbers = itertools.count()
 
 
