@@ -13,6 +13,8 @@ import mindspore as ms
 
 IS_2_7 = ms.__version__.startswith("2.7.")
 IS_BEFORE_2_9 = ms.__version__.startswith(("2.7.", "2.8."))
+# This release corrupts the heap when it folds a Select of constants that broadcast.
+MISFOLDS_SELECT = ms.__version__.startswith("2.9.")
 # From the second executor that it makes, an aclnn Custom of these releases reads its integer
 # arguments from freed memory.
 LOSES_ACLNN_INTEGERS = ms.__version__.startswith(("2.7.", "2.8.", "2.9."))

@@ -9,6 +9,7 @@ import mindspore as ms
 import numpy as np
 from mindspore import Tensor, ops
 
+from ..compat.private import MISFOLDS_SELECT
 from ..compat.tensors import copy_in_graph
 from ..compat.vmap import unrolled
 from ..dispatch import Checks, Form
@@ -20,6 +21,7 @@ from .geometry import Window
 UNROLLED_DIMENSIONS = 128
 
 _ONE = Tensor(1, ms.int64)
+_select = unrolled(ops.Select())
 _add = ops.Add()
 _argmin, _argmax = unrolled(ops.ArgMinWithValue(-1)), ops.ArgMaxWithValue(-1, keep_dims=True)
 _exp, _log, _greater, _tile, _cumsum = ops.Exp(), ops.Log(), ops.Greater(), ops.Tile(), ops.CumSum()
@@ -48,6 +50,21 @@ def _exp_shifted(logits: Tensor, peak: Tensor) -> Tensor:
     return _exp(logits - _tile(peak, (1,) * (len(shape) - 1) + shape[-1:]))
 
 
+def select_of_one_shape(condition: Tensor, chosen: Tensor, otherwise: Tensor) -> Tensor:
+    shape = prims.shape_of(prims.cast(condition, chosen.dtype) + chosen + otherwise)
+    return _select(
+        prims.broadcast_to(condition, shape),
+        prims.broadcast_to(chosen, shape),
+        prims.broadcast_to(otherwise, shape),
+    )
+
+
+def _select_that_may_fold(condition: Tensor, chosen: Tensor, otherwise: Tensor) -> Tensor:
+    if ops.isconstant(condition):
+        return select_of_one_shape(condition, chosen, otherwise)
+    return _select(condition, chosen, otherwise)
+
+
 @ms.jit_class
 class Device:
     """One device in one mode. A subclass replaces what its device does differently.
@@ -61,7 +78,7 @@ class Device:
     most_pairs = 2**22
 
     atan2: Any = ops.Atan2()
-    select: Any = unrolled(ops.Select())
+    select: Any = _select
     stack_first: Any = ops.Stack(0)
     stack_last: Any = ops.Stack(-1)
     # (x, axes). No axes stand for all of them.
@@ -75,6 +92,8 @@ class Device:
         self.eager, self.flush_subnormals = target.eager, target.flush_subnormals
         # A graph may change an argument in place before a later step of a form has read it.
         self.protected = prims.unchanged if target.eager or target.onnx else copy_in_graph
+        if MISFOLDS_SELECT and not target.eager:
+            self.select = _select_that_may_fold
 
     # Dtypes.
 

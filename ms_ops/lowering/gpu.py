@@ -5,10 +5,7 @@ from __future__ import annotations
 import mindspore as ms
 from mindspore import Tensor
 
-from . import prims
-from .device import Device
-
-_select = Device.select
+from .device import Device, select_of_one_shape
 
 
 class Gpu(Device):
@@ -19,9 +16,4 @@ class Gpu(Device):
 
     def select(self, condition: Tensor, chosen: Tensor, otherwise: Tensor) -> Tensor:
         """Before MindSpore 2.9, the GPU's Select does not broadcast."""
-        shape = prims.shape_of(prims.cast(condition, chosen.dtype) + chosen + otherwise)
-        return _select(
-            prims.broadcast_to(condition, shape),
-            prims.broadcast_to(chosen, shape),
-            prims.broadcast_to(otherwise, shape),
-        )
+        return select_of_one_shape(condition, chosen, otherwise)
