@@ -14,38 +14,9 @@ from typing import Any
 
 from ms_ops.backends import library, native
 
-from . import (
-    checker,
-    gradients,
-    growth,
-    modes,
-    peers,
-    penalties,
-    points,
-    relu,
-    report,
-    spectra,
-    training,
-    windows,
-)
+from . import report
+from .suites import SUITES, run_suite
 
-SUITES = {
-    "windows": windows.rows,
-    "relu": relu.rows,
-    "halves": windows.halves,
-    "calls": relu.small_calls,
-    "dynamic": windows.dynamic,
-    "spectra": spectra.rows,
-    "points": points.rows,
-    "features": points.in_feature_space,
-    "perplexity": growth.perplexity,
-    "growth": growth.rows,
-    "training": training.rows,
-    "gradients": gradients.rows,
-    "penalties": penalties.rows,
-    "modes": modes.rows,
-    "checker": checker.rows,
-}
 BACKENDS = ("native", "primitives", "akg")
 
 
@@ -82,17 +53,11 @@ def main() -> None:
     options.output.mkdir(parents=True, exist_ok=True)
 
     machine, rows = describe_machine(), []
-    print(machine, report.HEADER, sep="\n\n")
+    print(machine, report.HEADER, sep="\n\n", flush=True)
     for run, suite in itertools.product(range(options.runs), options.suites):
-        for row in SUITES[suite](options.backends):
-            # On a shared machine the rate drifts, so each row gets its own.
-            rate = peers.streaming_rate() if row.gb_per_s and row.backend == "native" else None
-            row.run, row.share_of_stream = (
-                run,
-                row.gb_per_s / rate if row.gb_per_s and rate else None,
-            )
+        for row in run_suite(suite, options.backends, machine["instructions"]):
+            row.run = run
             rows.append(row)
-            print(report.line(row), flush=True)
     print("", report.summary(rows), sep="\n")
     report.save_json(options.output / "benchmark.json", machine, rows)
     if importlib.util.find_spec("matplotlib"):
