@@ -15,7 +15,7 @@ constexpr int64_t kLineBytes = 64;
 constexpr int64_t kRunBytes = 2048;
 // A window up to this size is transposed whole, in that same page.
 constexpr int64_t kWholeWindowBytes = 3072;
-// A part of a larger window is small, so that reads and writes take turns often.
+// A part of a larger window reads this many new bytes, so reads and writes take turns often.
 constexpr int64_t kPartBytes = 1024;
 // With fewer inner positions, a square of sums would be mostly padding.
 constexpr int64_t kWideInner = 8;
@@ -115,10 +115,10 @@ void unfold(const Call& call) {
     const int64_t items = kTileBytes / job.item_bytes, line = kLineBytes / job.item_bytes;
     job.tile_columns = std::min(job.size, items / std::min(job.inner, line));
     job.long_rows = job.inner * job.tile_columns * job.item_bytes > cache_bytes(2) / 2;
+    const int64_t fresh = std::min(job.tile_columns, job.step);
+    const int64_t row_bytes = std::min(kPartBytes / fresh, kWholeWindowBytes / job.tile_columns);
     job.tile_rows =
-        job.inner <= line
-            ? job.inner
-            : std::max(line, kPartBytes / job.item_bytes / job.tile_columns / line * line);
+        job.inner <= line ? job.inner : std::max<int64_t>(row_bytes / kLineBytes, 1) * line;
     run_tiles(job, job.outer * job.windows, job.inner, job.size, 2 * result.bytes(),
               loops().unfold);
   }

@@ -93,10 +93,18 @@ void transpose_in_blocks(T* to, const T* from, const Matrices shape) {
   // The last block each way steps back over its neighbour rather than past the edge.
   const int64_t last_row = greater<int64_t>(0, rows - kRows);
   for (int64_t matrix = 0; matrix < shape.count; ++matrix) {
-    for (int64_t next = 0; next < columns; next += kColumns) {
-      const int64_t column = kRagged ? next : lesser(next, columns - kColumns);
-      for (int64_t row = 0; row < last_row; row += kRows) move_block(row, column);
-      move_block(last_row, column);
+    if constexpr (kRagged) {
+      for (int64_t column = 0; column < columns; column += kColumns) {
+        for (int64_t row = 0; row < last_row; row += kRows) move_block(row, column);
+        move_block(last_row, column);
+      }
+    } else {
+      // A few rows at a time: rows a page apart share a set of the cache, which holds about eight.
+      for (int64_t down = 0; down < rows; down += kRows) {
+        for (int64_t across = 0; across < columns; across += kColumns) {
+          move_block(lesser(down, last_row), lesser(across, columns - kColumns));
+        }
+      }
     }
     from += shape.stride;
     to += rows * columns;
