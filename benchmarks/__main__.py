@@ -15,6 +15,7 @@ from typing import Any
 from ms_ops.backends import library, native
 
 from . import report
+from .processes import in_fresh_process
 from .suites import SUITES, run_suite
 
 BACKENDS = ("native", "primitives", "akg")
@@ -55,7 +56,7 @@ def main() -> None:
     machine, rows = describe_machine(), []
     print(machine, report.HEADER, sep="\n\n", flush=True)
     for run, suite in itertools.product(range(options.runs), options.suites):
-        for row in run_suite(suite, options.backends, machine["instructions"]):
+        for row in in_fresh_process(run_suite, suite, options.backends):
             row.run = run
             rows.append(row)
     print("", report.summary(rows), sep="\n")

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import multiprocessing
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
 import mindspore as ms
@@ -14,6 +12,7 @@ from mindspore import ops
 import ms_ops
 
 from .points import sphere
+from .processes import in_fresh_process
 from .timing import Call, Row, Timing, finish, make_row, measure_in, peak_growth
 
 _VOCABULARY = 32000
@@ -69,8 +68,7 @@ def _measure(op: str, scale: int, backend: str) -> tuple[Timing, int]:
 
 
 def _alone(op: str, scale: int = 1, backend: str = "native") -> tuple[Timing, int]:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_measure, op, scale, backend).result()
+    return in_fresh_process(_measure, op, scale, backend)
 
 
 def _row(group: str, case: str, backend: str, result: tuple[Timing, int], peer: Any) -> Row:

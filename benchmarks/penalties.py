@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib.util
-import multiprocessing
 from collections.abc import Iterator, Sequence
 from typing import Any, Callable
 
@@ -13,6 +12,7 @@ from mindspore import nn, ops
 
 import ms_ops
 
+from .processes import in_fresh_process
 from .timing import Row, Timing, finish, make_row, measure, peak_growth
 
 _BATCH, _SIDE, _CLASSES, _WIDTH, _PATCH, _HEADS = 32, 32, 10, 64, 4, 4
@@ -158,10 +158,9 @@ def _time_and_memory(name: str, with_penalty: bool) -> tuple[Timing, float]:
 
 def rows(_: Sequence[str]) -> Iterator[Row]:
     for name in _NETS:
-        with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-            (plain, plain_mb), (ours, mb) = (
-                pool.apply(_time_and_memory, (name, flag)) for flag in (False, True)
-            )
+        (plain, plain_mb), (ours, mb) = (
+            in_fresh_process(_time_and_memory, name, flag) for flag in (False, True)
+        )
         peers = {f"first order, {plain_mb:.0f} MB": plain}
         if importlib.util.find_spec("torch"):
             peers["torch"] = measure(_torch_step(name))

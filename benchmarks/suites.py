@@ -1,12 +1,8 @@
-"""The suites, each of which runs in a process of its own."""
+"""Runs a suite by its name, and prints each row as it comes."""
 
 from __future__ import annotations
 
-import multiprocessing
 from collections.abc import Sequence
-from concurrent.futures import ProcessPoolExecutor
-
-from ms_ops.backends import native
 
 from . import (
     checker,
@@ -43,8 +39,7 @@ SUITES = {
 }
 
 
-def _rows(suite: str, backends: Sequence[str], instructions: str) -> list[Row]:
-    native.library().MsOpsUseInstructionSet(instructions.encode())
+def run_suite(suite: str, backends: Sequence[str]) -> list[Row]:
     rows = []
     for row in SUITES[suite](backends):
         if row.gb_per_s and row.backend == "native":
@@ -54,9 +49,3 @@ def _rows(suite: str, backends: Sequence[str], instructions: str) -> list[Row]:
         rows.append(row)
         print(report.line(row), flush=True)
     return rows
-
-
-def run_suite(suite: str, backends: Sequence[str], instructions: str) -> list[Row]:
-    """MindSpore keeps its memory pool and its graphs, which would burden each later suite."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(_rows, suite, backends, instructions).result()
