@@ -104,6 +104,12 @@ def test_thread_count_and_report(variable, pinned, threads):
     assert "auto -> native" in done.stdout
 
 
+@pytest.mark.slow
+def test_the_users_thread_count_reaches_a_child_process():
+    child = "import ms_ops, subprocess, sys; subprocess.run([sys.executable, '-m', 'ms_ops'])"
+    assert "3 threads" in run_script(child, env={"OMP_NUM_THREADS": "3"}).stdout
+
+
 def test_import_changes_nothing():
     run_script("""
         import os, mindspore as ms
