@@ -95,7 +95,7 @@ class OperatorCell(nn.Cell):
 
     def extend_repr(self) -> str:
         """The arguments that differ from their defaults."""
-        parameters = inspect.signature(self.__init__).parameters.values()
+        _, *parameters = inspect.signature(type(self).__init__).parameters.values()
         values = ((p, getattr(self, p.name, p.default)) for p in parameters)
         return ", ".join(
             f"{p.name}={f'Tensor{value.shape}' if isinstance(value, Tensor) else repr(value)}"
