@@ -199,6 +199,24 @@ def test_bprop_five_percent_off(scale, shape):
     assert check(Off(1.0), x).ok
 
 
+class Mirrored(nn.Cell):
+    def __init__(self, weights):
+        super().__init__()
+        self.weights, self.mirrored = Tensor(weights), Tensor(weights[::-1].copy())
+
+    def construct(self, x):
+        return x * self.weights
+
+    def bprop(self, x, out, dout):
+        return (dout * self.mirrored,)
+
+
+def test_a_bprop_that_is_right_only_on_average():
+    weights = np.linspace(0.2, 2, 200_000, dtype=np.float32)
+    finding = only(check(Mirrored(weights), np.ones_like(weights)), "wrong-gradient")
+    assert "def bprop" in blamed(finding)
+
+
 def test_bprop_off_inside_a_relu_network():
     network = nn.SequentialCell(nn.Dense(6, 32), nn.ReLU(), Off(0.95), nn.Dense(32, 3))
     assert "input 0" in only(check(network, X), "wrong-gradient").message

@@ -194,6 +194,13 @@ def test_a_loop_over_lstm_cells_has_a_second_derivative():
     assert report.ok, str(report)
 
 
+def test_a_call_that_one_chip_lacks():
+    def normed(x):
+        return mint.nn.functional.layer_norm(x, (3,))
+
+    assert "this chip" in str(ms_ops.check(normed, ops.rand(2, 3), order=0, device="Ascend310P"))
+
+
 def test_an_earlier_chip():
     def halved(x):
         return (x.astype(ms.bfloat16) * x.astype(ms.bfloat16)).float()

@@ -8,9 +8,10 @@ from pathlib import Path
 import mindspore as ms
 import pytest
 from mindspore import Tensor, ops
+from mindspore.ops.primitive import _pynative_executor
 
 import ms_ops
-from ms_ops.compat import context, private, source
+from ms_ops.compat import context, eager, private, source
 from ms_ops.diagnose.graph import compiled_nodes
 
 from .helpers import Call, run_script
@@ -22,6 +23,18 @@ def test_no_private_name_is_missing():
         name for name, found in private.looked_up.items() if isinstance(found, private.Missing)
     ] == []
     assert context.device() == ms.get_context("device_target")
+
+
+def test_a_caught_error_leaves_recording_as_it_was():
+    def recording_after_an_error(was_on):
+        with pytest.raises(KeyError), eager.recording_restored():
+            _pynative_executor.set_grad_flag(not was_on)
+            raise KeyError
+        return _pynative_executor.grad_flag()
+
+    for was_on in (True, False):
+        _pynative_executor.set_grad_flag(was_on)
+        assert recording_after_an_error(was_on) == was_on
 
 
 def private_names(source):

@@ -395,6 +395,12 @@ def test_a_random_function_is_differentiated_at_one_draw(random_scale):
     assert draws[0] != draws[1]
 
 
+def test_dropout_scales_what_it_keeps():
+    dropout = nn.Dropout(p=0.75).set_train()
+    curvature = ms_ops.grad(ms_ops.grad(lambda x: dropout(x) ** 2))(ops.ones(256))
+    assert set(curvature.tolist()) == {0, 2 * 4**2}
+
+
 def test_an_unknown_random_operator_raises(monkeypatch):
     monkeypatch.setattr("ms_ops.gradients.tape._DROPOUTS", ())
 

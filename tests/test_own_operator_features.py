@@ -17,7 +17,7 @@ from mindspore import Tensor, nn, ops
 import ms_ops
 from examples.custom_op import soft_shrink as package
 from ms_ops import CppKernel, Op, Spec
-from ms_ops.backends import cpp
+from ms_ops.backends import cpp, native
 from ms_ops.compat.eager import recording_restored
 from ms_ops.samples import reference
 from ms_ops.testing import check_operator
@@ -387,9 +387,10 @@ def test_a_built_library_needs_no_compiler_and_its_model_moves(graph_mode, monke
     ms_ops.rebind_mindir("model.mindir", "found.mindir")
     for name in ("given", "found"):
         assert_same(nn.GraphCell(ms.load(f"{name}.mindir"))(X), 2 * VALUES)
-    Path("short.so").write_bytes(Path("new/mine/libmine.so").read_bytes()[:9000])
-    with pytest.raises(ms_ops.BackendError, match=r"short\.so is cut short"):
-        Twice("short.so")(X)
+    for name, end in (("short", 9000), ("almost", -1)):
+        Path(f"{name}.so").write_bytes(Path("new/mine/libmine.so").read_bytes()[:end])
+        with pytest.raises(ms_ops.BackendError, match=rf"{name}\.so is cut short"):
+            Twice(f"{name}.so")(X)
 
 
 def zero_the_middle(path):
@@ -486,6 +487,14 @@ def test_a_failed_launch_leaves_nothing_to_the_next():
             finish((gathered, *nearest))
             assert_same(gathered, np.take_along_axis(points, idx[..., None], 1))
             assert_same(nearest, reference.knn_point(1, points, points, lengths), 1e-6)
+
+
+def test_a_launch_is_not_shared_if_a_constant_follows_the_length():
+    def structure(length):
+        x, kernel = Spec((length,), ms.float32), native.Kernel("Any", (native.Integers([length]),))
+        return native.structure(kernel, {"x": x}, x)
+
+    assert structure(3) == structure(3) != structure(4)
 
 
 def test_one_launch_serves_every_length():

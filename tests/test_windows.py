@@ -180,3 +180,11 @@ def test_calls_with_equal_shapes_keep_their_own_gradients(backend, mode):
     for step in (4, 5, 6):
         gradient = Gradients(ms_ops.Unfold(0, 2, step, backend=backend), sens=True)(x, Tensor(sens))
         assert_same(gradient, reference.unfold_grad(sens, (9,), 0, 2, step))
+
+
+@pytest.mark.parametrize("step", [2, 8])
+def test_windows_are_added_from_first_to_last(step, backend, mode):
+    # In float32, (2**24 + 1) + 1 is 2**24, and (1 + 1) + 2**24 is not.
+    grad_out = floats([2**24, 1, 1])[:, None].repeat(3 * step, 1)
+    summed = ms_ops.UnfoldGrad([5 * step], 0, 3 * step, step, backend=backend)(Tensor(grad_out))
+    assert summed.asnumpy()[2 * step : 3 * step].tolist() == [2**24] * step
