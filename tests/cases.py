@@ -44,6 +44,12 @@ NOT_IN_ONNX = {
     "chamfer_distance",
     *(case.op for case in SEARCHES),
 }
+NONLINEAR = {
+    "istft",
+    "spectrogram",
+    "chamfer_distance",
+    *(case.op for case in CASES if case.op.startswith("complex_")),
+}
 # For the slower properties. The backward pass of this unfold takes the route by blocks.
 ONE_EACH = [
     next(case for case in CASES if case.name == "unfold-blocks") if last.op == "unfold" else last

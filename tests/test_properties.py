@@ -11,7 +11,7 @@ from ms_ops.lowering import overlap_add
 from ms_ops.lowering.geometry import Window
 from ms_ops.samples import reference
 
-from .cases import DIFFERENTIABLE, over
+from .cases import DIFFERENTIABLE, NONLINEAR, over
 from .helpers import Gradients, assert_same, finish, tensors
 
 
@@ -63,9 +63,7 @@ def test_random_windows_on_the_routes_of_a_graph(route, seed):
     assert_same(route(window, grad.dtype)(grad, window.shape), summed)
 
 
-@over(
-    [case for case in DIFFERENTIABLE if not case.op.startswith(("istft", "spec", "cham", "compl"))]
-)
+@over([case for case in DIFFERENTIABLE if case.op not in NONLINEAR])
 def test_backward_is_the_adjoint(case, backend):
     """Of the operators that are linear in each input."""
     arrays, cell = case.inputs(np.float64, grown=1), case.cell(backend=backend)
