@@ -13,9 +13,30 @@ from .derivatives import Quartic, assert_gradients
 from .helpers import Call, Gradients, assert_same, finish, run_script, tensors
 
 
+@pytest.fixture(scope="module")
+def rules_of_the_cpu():
+    """The first compiled gradient settles the rules for the tests that come after these too."""
+    ms.jit(ms.grad(ops.selu))(ops.ones(1))
+
+
 @pytest.fixture
-def gpu(monkeypatch):
+def gpu(monkeypatch, rules_of_the_cpu):
     monkeypatch.setattr(context, "device", lambda: "GPU")
+
+
+@pytest.mark.slow
+def test_a_wrong_rule_raises_after_a_gradient_for_another_device():
+    script = """
+        from unittest import mock
+        import mindspore as ms, ms_ops, pytest
+        ms.set_context(mode=ms.GRAPH_MODE)
+        with mock.patch("ms_ops.compat.context.device", lambda: "GPU"):
+            ms.grad(ms.nn.LayerNorm((3,)))(ms.ops.ones((1, 3)))
+        assert ms_ops.compat.bprops._Listing.was_read
+        with pytest.raises(RuntimeError, match="for another device"):
+            ms_ops.grad(ms.ops.selu)(ms.Tensor([-2.0]))
+    """
+    run_script(script)
 
 
 @over(CASES, ["primitives"])

@@ -46,6 +46,8 @@ _loaded: weakref.WeakKeyDictionary[nn.GraphCell, str] = weakref.WeakKeyDictionar
 class _Listing:
     # Whether MindSpore has asked for a replacement, and so has read the list.
     was_read = False
+    # The replacements that the list may lack, because it was written for another device.
+    left_out: frozenset[str] = frozenset()
     # Whether a graph has been compiled that has not yet run. An eager gradient of it compiles too.
     has_new_graph = False
     # Raises if the text of a graph shows a built-in rule that is wrong.
@@ -60,6 +62,8 @@ def register(name: str, getter: Function, replaces: tuple[str, ...] = ()) -> Non
 
     def get(primitive: Any) -> Function | None:
         _Listing.was_read |= bool(replaces)
+        if name in _Listing.left_out:
+            _Listing.left_out = frozenset()
         if isinstance(primitive, str):
             return getter(None)
         attributes = {**primitive.attrs, **primitive.get_attr_dict()}
@@ -110,6 +114,7 @@ def _parsed(text: str) -> dict[str, Any]:
 def _listed() -> Iterator[None]:
     own, device = os.environ.get(_VARIABLE), context.device()
     names = [name for name, devices in _replaced.items() if device in devices]
+    _Listing.left_out |= _replaced.keys() - names
     os.putenv(_VARIABLE, ",".join(filter(None, [own, *names])))
     try:
         yield
@@ -120,14 +125,17 @@ def _listed() -> Iterator[None]:
             os.putenv(_VARIABLE, own)
 
 
+def _all_are_replaced() -> bool:
+    device = context.device()
+    return _Listing.was_read and not any(device in _replaced[name] for name in _Listing.left_out)
+
+
 @scopes.closed_afterwards()
 def _compile(executor: Any, original: Function, *arguments: Any) -> Any:
-    if _Listing.was_read:
-        return original(executor, *arguments)
-    with _listed():
+    with contextlib.nullcontext() if _Listing.was_read else _listed():
         result = original(executor, *arguments)
     _Listing.has_new_graph = True
-    if _Listing.audit and not _Listing.was_read:
+    if _Listing.audit and not _all_are_replaced():
         graph = executor.get_func_graph(next(x for x in arguments if isinstance(x, str)))
         _Listing.audit(_dump(graph))
     return result
@@ -163,7 +171,7 @@ def prepare() -> None:
 
 
 def audit_graphs(audit: Function) -> None:
-    """Shows ``audit`` the text of each graph, for as long as no replacement was asked for."""
+    """Shows ``audit`` the text of each graph, for as long as a built-in rule may be in it."""
     if not (_getters and _dump):
         raise RuntimeError((_dump if _getters else _getters).message)
     _Listing.audit = staticmethod(audit)

@@ -46,7 +46,8 @@ def _refuse_wrong_rules(graph: str) -> None:
         if re.search(sign, graph):
             raise RuntimeError(
                 f"MindSpore's own rule for {call} is wrong, and ms_ops can no longer replace it, "
-                "because a gradient was compiled before ms_ops was imported. Import ms_ops first."
+                "because a gradient was compiled before ms_ops was imported, or for another "
+                "device. Import ms_ops first, and keep a process to one device."
             )
 
 
