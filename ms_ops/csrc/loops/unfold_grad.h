@@ -84,7 +84,9 @@ template <class T> void add_wide_windows(const WindowJob job, int64_t first, int
     for (int64_t row = tile.row; row < stop; row += kN) {
       const int64_t rows = lesser<int64_t>(kN, stop - row);
       const WindowRange range(job, row, row + rows);
-      const int64_t tap = row - range.first * job.step, count = range.last - range.first;
+      const int64_t tap = row - range.first * job.step;
+      // Windows of size 0 have no data to point into.
+      const int64_t count = job.size ? range.last - range.first : 0;
       const int64_t offset = count > 0 ? start + range.first * pitch + tap : 0;
       const Band<T> band{items + offset, tap, count, rows};
       T* result = static_cast<T*>(job.result) + (tile.slab * job.length + row) * job.inner;
