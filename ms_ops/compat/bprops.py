@@ -63,6 +63,7 @@ def register(name: str, getter: Function, replaces: tuple[str, ...] = ()) -> Non
     def get(primitive: Any) -> Function | None:
         _Listing.was_read |= bool(replaces)
         if name in _Listing.left_out:
+            # MindSpore asks only for what is listed, so it read the list of this name's device.
             _Listing.left_out = frozenset()
         if isinstance(primitive, str):
             return getter(None)

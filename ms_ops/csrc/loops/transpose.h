@@ -94,6 +94,7 @@ void transpose_in_blocks(T* to, const T* from, const Matrices shape) {
   const int64_t last_row = greater<int64_t>(0, rows - kRows);
   for (int64_t matrix = 0; matrix < shape.count; ++matrix) {
     if constexpr (kRagged) {
+      // With so few columns, the inner loop is better spent on the rows.
       for (int64_t column = 0; column < columns; column += kColumns) {
         for (int64_t row = 0; row < last_row; row += kRows) move_block(row, column);
         move_block(last_row, column);
