@@ -30,7 +30,11 @@ def test_a_wrong_rule_raises_after_a_gradient_for_another_device():
         from unittest import mock
         import mindspore as ms, ms_ops, pytest
         ms.set_context(mode=ms.GRAPH_MODE)
+        def padded(x):
+            return ms.ops.pad(x, (1, 1)) ** 3
         with mock.patch("ms_ops.compat.context.device", lambda: "GPU"):
+            # Only the CPU's rule for pad is replaced, so no other device refuses it.
+            assert ms_ops.grad(ms_ops.grad(padded))(ms.ops.ones(1)).shape == (1,)
             ms.grad(ms.nn.LayerNorm((3,)))(ms.ops.ones((1, 3)))
         assert ms_ops.compat.bprops._Listing.was_read
         with pytest.raises(RuntimeError, match="for another device"):

@@ -235,6 +235,48 @@ def test_a_wrong_rule_that_can_no_longer_be_replaced_raises(earlier):
     assert re.findall("second (.*)", done.stdout) == ["True"] * 2
 
 
+def test_no_wrong_first_derivative_is_silent_after_a_late_import():
+    script = """
+        import warnings
+        import mindspore as ms, pytest
+        from mindspore import ops
+        def earlier(x):
+            return ms.grad(ops.sin)(x)
+        ms.jit(earlier)(ms.Tensor(1.0))
+        import ms_ops
+
+        x, normalize = ms.Tensor([[0.03], [-0.04]]), ops.L2Normalize(0, 1e-2)
+        def selu(x):
+            return ops.selu(x)
+        def pad(x):
+            return ops.pad(x, (1, 1)) * 2
+        def L2Normalize(x):
+            return normalize(x)
+        def harmless(x):
+            return ops.pad(ops.elu(x.T), (1, 1), "reflect")[:, 1:] ** 2
+        def compiled(function):
+            def gradient(x):
+                return ms_ops.grad(function)(x)
+            return ms.jit(gradient)(x)
+        def message(function):
+            return f"rule for {function.__name__} .*Import ms_ops first"
+
+        for function in (selu, pad, L2Normalize):
+            with pytest.warns(RuntimeWarning, match=message(function)):
+                ms_ops.grad(ms.jit(function))(x)
+        for function in (selu, pad):
+            with pytest.raises(RuntimeError, match=message(function)):
+                compiled(function)
+        with pytest.warns(RuntimeWarning, match=message(L2Normalize)):
+            compiled(L2Normalize)
+        warnings.simplefilter("error", RuntimeWarning)
+        assert ms_ops.grad(L2Normalize)(x).asnumpy() == pytest.approx(10)
+        assert compiled(harmless).tolist() == ms_ops.grad(ms.jit(harmless))(x).tolist()
+        ms.jit(pad)(x), ms.jit(selu)(x)
+    """
+    run_script(script)
+
+
 def documented():
     text = (ROOT / "docs" / "layers.md").read_text(encoding="utf-8")
     return re.findall(r"^\| [\w ]+ \| `(.*)` \| (.*) \| 3 \|$", text, re.M)

@@ -22,6 +22,7 @@ from mindspore import nn, ops
 
 from ..spec import agree
 from . import context, scopes
+from .eager import is_recording
 from .private import find
 
 _FEATURE = "higher derivatives of MindSpore's own operators"
@@ -50,7 +51,9 @@ class _Listing:
     left_out: frozenset[str] = frozenset()
     # Whether a graph has been compiled that has not yet run. An eager gradient of it compiles too.
     has_new_graph = False
-    # Raises if the text of a graph shows a built-in rule that is wrong.
+    # The text of that graph, if it is to be differentiated eagerly and has not been audited.
+    forward: str | None = None
+    # See audit_graphs.
     audit: Function | None = None
 
 
@@ -126,29 +129,35 @@ def _listed() -> Iterator[None]:
             os.putenv(_VARIABLE, own)
 
 
-def _all_are_replaced() -> bool:
+def _maybe_built_in() -> set[str]:
+    """The primitives whose rule should be replaced on this device, with no sign that it is."""
     device = context.device()
-    return _Listing.was_read and not any(device in _replaced[name] for name in _Listing.left_out)
+    names = _Listing.left_out if _Listing.was_read else _replaced
+    return {name for name in names if device in _replaced[name]}
 
 
 @scopes.closed_afterwards()
 def _compile(executor: Any, original: Function, *arguments: Any) -> Any:
     with contextlib.nullcontext() if _Listing.was_read else _listed():
         result = original(executor, *arguments)
-    _Listing.has_new_graph = True
-    if _Listing.audit and not _all_are_replaced():
-        graph = executor.get_func_graph(next(x for x in arguments if isinstance(x, str)))
-        _Listing.audit(_dump(graph))
+    _Listing.has_new_graph, _Listing.forward = True, None
+    if _Listing.audit and _maybe_built_in():
+        text = _dump(executor.get_func_graph(next(x for x in arguments if isinstance(x, str))))
+        _Listing.audit(text, _maybe_built_in(), False)
+        _Listing.forward = text if is_recording() else None
     return result
 
 
 @scopes.closed_afterwards()
 def _run_graph(executor: Any, original: Function, *arguments: Any) -> Any:
-    if _Listing.was_read or not _Listing.has_new_graph:
+    if not _Listing.has_new_graph:
         return original(executor, *arguments)
-    _Listing.has_new_graph = False
-    with _listed():
-        return original(executor, *arguments)
+    forward, _Listing.has_new_graph, _Listing.forward = _Listing.forward, False, None
+    with contextlib.nullcontext() if _Listing.was_read else _listed():
+        result = original(executor, *arguments)
+    if forward and _Listing.audit:
+        _Listing.audit(forward, _maybe_built_in(), True)
+    return result
 
 
 def _noting(original: Function) -> Function:
@@ -172,7 +181,12 @@ def prepare() -> None:
 
 
 def audit_graphs(audit: Function) -> None:
-    """Shows ``audit`` the text of each graph, for as long as a built-in rule may be in it."""
+    """Calls ``audit(text, names, is_forward)`` for each graph that may use the built-in rules of
+    the primitives ``names``.
+
+    MindSpore does not show the backward graph of an eager gradient. There ``is_forward`` is True,
+    and the text is that of the graph which was differentiated.
+    """
     if not (_getters and _dump):
         raise RuntimeError((_dump if _getters else _getters).message)
     _Listing.audit = staticmethod(audit)

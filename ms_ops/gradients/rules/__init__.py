@@ -6,11 +6,10 @@ first compiled gradient. Only the correction of a first derivative waits for ``e
 
 from __future__ import annotations
 
-import re
-
 from ...compat import bprops
 from . import (  # noqa: F401
     activations,
+    audit,
     convolution,
     corrections,
     indexing,
@@ -24,31 +23,7 @@ from . import (  # noqa: F401
     spectral,
 )
 
-# What shows in a graph where a built-in rule gave a wrong number, and the call that it stands for.
-_WRONG_WHEN_NESTED = {
-    r"LayerNormGradGrad\(": "LayerNorm",
-    r"MatrixInverse\(.*adjoint: Bool\(1\)": "det or slogdet",
-    r"\bSoftmaxCrossEntropyWithLogits\(": "SoftmaxCrossEntropyWithLogits",
-    r"Svd\(": "svd",
-    r'PadV3\(.*mode: "constant"': "pad",
-}
-_WRONG_AT_FIRST_ORDER = {r"(?s)SeLU\(.*EluGrad\(": "selu"}
-
 bprops.prepare()
-
-
-def _refuse_wrong_rules(graph: str) -> None:
-    is_nested = "Gradients/Gradients" in graph
-    for sign, call in {
-        **_WRONG_AT_FIRST_ORDER,
-        **(_WRONG_WHEN_NESTED if is_nested else {}),
-    }.items():
-        if re.search(sign, graph):
-            raise RuntimeError(
-                f"MindSpore's own rule for {call} is wrong, and ms_ops can no longer replace it, "
-                "because a gradient was compiled before ms_ops was imported, or for another "
-                "device. Import ms_ops first, and keep a process to one device."
-            )
 
 
 def enable_gradient_rules() -> None:
@@ -63,4 +38,4 @@ def enable_gradient_rules() -> None:
         0.238
     """
     corrections.Switch.is_on = True
-    bprops.audit_graphs(_refuse_wrong_rules)
+    bprops.audit_graphs(audit.report_wrong_rules)
