@@ -6,6 +6,11 @@ import sys
 # Strict syntax: code that needs Python at run time fails to compile instead of falling back.
 os.environ["MS_DEV_JIT_SYNTAX_LEVEL"] = "0"
 os.environ.pop("MS_OPS_BACKEND", None)
+# A sixth of the tests' time is in malloc. The workers and the tests' own processes inherit this.
+os.environ.setdefault(
+    "GLIBC_TUNABLES",
+    "glibc.malloc.tcache_count=1000:glibc.malloc.top_pad=67108864:glibc.malloc.hugetlb=1",
+)
 
 import mindspore as ms
 import pytest
