@@ -80,9 +80,14 @@ class Call:
                 f"stop_gradient({name})" if name in self.tensor_variables else name
                 for name in self.variables
             ]
-            line = f"return attach(forward({', '.join(stopped)}), {given})"
             return self.function(
-                line, attach=attach, forward=forward, stop_gradient=rules.stop_operand_in_graph
+                f"out = forward({', '.join(stopped)})",
+                *(f"out = as_reader_of(out, {name})" for name in self.tensor_variables),
+                f"return attach(out, {given})",
+                attach=attach,
+                forward=forward,
+                stop_gradient=rules.stop_operand_in_graph,
+                as_reader_of=rules.as_reader_of,
             )
         # An eager plan serves one set of constants, so they need not pass through the Cell.
         constants = {

@@ -43,11 +43,20 @@ def _passed_back(x: Tensor, out: Tensor, dout: Tensor) -> tuple[Tensor]:
 
 
 _removed_late = _RuleCarrier(_passed_back)
+# The compiler puts a change in place after the tensor's direct readers, and then removes each
+# StopGradient. With this mark it takes the readers of the StopGradient, which stay.
+_stop_operand = ops.StopGradient().add_prim_attr("order_enforce_skip", True)
+_depend = ops.Depend()
 
 
 def stop_operand_in_graph(x: Tensor) -> Tensor:
     """Under ``vmap``, StopGradient right on an argument that is not mapped ends the process."""
-    return _stop_gradient(_removed_late(x))
+    return _stop_operand(_removed_late(x))
+
+
+def as_reader_of(result: Any, operand: Tensor) -> Any:
+    """Makes a later change of ``operand`` in place wait for ``result``, even one read by views."""
+    return _depend(result, stop_operand_in_graph(operand))
 
 
 def in_graph(rule: Callable[..., Any], operands: int, results: int | None) -> Callable[..., Any]:
