@@ -9,34 +9,34 @@ import re
 import pytest
 from mindspore import nn, ops
 
+import ms_ops
 from ms_ops.compat.context import compiled_text
 
-from .cases import ONE_EACH
+from .cases import CASES, EVERY_BACKEND, ONE_EACH, over
 from .helpers import tensors
 
 NODE = re.compile(r"(?s)\n +(%\d+)\([^\n]*?\) = (?:PrimFunc_)?(\w*)(.*?)\n +: \(")
-PASSES_MEMORY_ON = ("Load", "Depend", "MakeTuple", "TupleGetItem", "Reshape", "ExpandDims")
+PASSES_MEMORY_ON = re.compile(
+    r"Load|Depend|MakeTuple|TupleGetItem|Reshape|ExpandDims|Squeeze|Flatten|\w*View"
+)
 
 
 class ChangedLater(nn.Cell):
-    def __init__(self, function, position):
+    def __init__(self, function, positions):
         super().__init__()
-        self.function, self.position = function, position
+        self.function, self.positions = function, positions
 
     def construct(self, *given):
-        changed = given[self.position] * 2
-        result = self.function(*given[: self.position], changed, *given[self.position + 1 :])
-        changed.add_(100)  # MindSpore 2.7 compiles += to a new tensor.
+        operands = ()
+        for position in range(len(given)):
+            operands += (given[position] * 2 if position in self.positions else given[position],)
+        result = self.function(*operands)
+        for position in self.positions:
+            operands[position].add_(100)  # MindSpore 2.7 compiles += to a new tensor.
         return result
 
 
-def late_readers(function, arguments, position):
-    """The steps that read the changed argument, and that the change does not wait for."""
-    cell = ChangedLater(function, position)
-    cell.compile(*arguments)
-    (graph,) = (x for x in compiled_text(cell).split("subgraph @") if "InplaceAdd" in x)
-    nodes = {name: (op, re.findall(r"%\d+", given)) for name, op, given in NODE.findall(graph)}
-    change = [name for name, (op, _) in nodes.items() if op.startswith("InplaceAdd")][-1]
+def readers_not_awaited(nodes, change):
     awaited, aliases, late = {change}, {nodes[change][1][0]}, []
     for name in reversed(nodes):
         if name in awaited:
@@ -45,20 +45,91 @@ def late_readers(function, arguments, position):
         read = inputs[:1] if op in ("Load", "Depend") else inputs
         if op == "UpdateState" or aliases.isdisjoint(read):
             continue
-        if op in PASSES_MEMORY_ON:
+        if PASSES_MEMORY_ON.fullmatch(op):
             aliases.add(name)
         elif name not in awaited:
             late.append(op)
     return late
 
 
+def late_readers(function, arguments, *positions):
+    """The steps that read a changed argument, and that its change does not wait for."""
+    cell = ChangedLater(function, positions)
+    cell.compile(*arguments)
+    (graph,) = (x for x in compiled_text(cell).split("subgraph @") if "InplaceAdd" in x)
+    nodes = {name: (op, re.findall(r"%\d+", given)) for name, op, given in NODE.findall(graph)}
+    changes = [name for name, (op, _) in nodes.items() if op.startswith("InplaceAdd")]
+    return [
+        op for change in changes[-len(positions) :] for op in readers_not_awaited(nodes, change)
+    ]
+
+
+def assert_read_in_time(function, arguments):
+    positions = range(len(arguments))
+    for changed in dict.fromkeys([*((position,) for position in positions), tuple(positions)]):
+        assert not late_readers(function, arguments, *changed), changed
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("case", ONE_EACH, ids=lambda case: case.name)
 def test_a_change_in_place_waits_for_every_reader(case, backend, graph_mode):
-    arrays = case.inputs()
-    for position, array in enumerate(arrays):
-        if array.dtype.kind == "f":
-            assert not late_readers(case.cell(backend=backend), tensors(arrays), position)
+    assert_read_in_time(case.cell(backend=backend), tensors(case.inputs()))
+
+
+@over([case for case in CASES if case not in ONE_EACH], EVERY_BACKEND)
+def test_a_change_in_place_waits_on_the_other_routes(case, backend, graph_mode):
+    assert_read_in_time(case.cell(backend=backend), tensors(case.inputs()))
+
+
+@ms_ops.operator
+def product_of_views(a, b):
+    def forward(a, b):
+        return a.reshape(-1) * b.reshape(-1)
+
+    return ms_ops.Op(ms_ops.Spec((16,), a.dtype), forward, "auto")
+
+
+def stft_in_four(x, window):
+    return ms_ops.stft(x, 4, window=window)
+
+
+def nearest_two(xyz, queries):
+    return ms_ops.knn_point(2, xyz, queries, differentiable=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "function",
+    [
+        ms_ops.relu_grad_v3,
+        ms_ops.complex_multiply,
+        ms_ops.complex_polar,
+        ms_ops.chamfer_distance,
+        nearest_two,
+        stft_in_four,
+    ],
+)
+def test_operands_of_one_shape_are_told_apart(function, backend, graph_mode):
+    shape = (4,) if function is stft_in_four else (2, 4, 2)
+    with ms_ops.use_backend(backend):
+        assert_read_in_time(function, [ops.ones(shape), ops.ones(shape)])
+
+
+def test_a_change_in_place_waits_for_a_users_operator(graph_mode):
+    assert_read_in_time(product_of_views, [ops.ones((4, 4)), ops.ones((4, 4))])
+
+
+@pytest.mark.parametrize("function", [ops.sin, ms_ops.relu])
+def test_mindspore_orders_only_the_first_of_two_like_calls(function, graph_mode):
+    """The limit in docs/troubleshooting.md."""
+
+    def twice(first, second):
+        return function(first), function(second)
+
+    alike = [ops.ones(3), ops.ones(3)]
+    assert not late_readers(twice, alike, 0)
+    assert late_readers(twice, alike, 1)
+    assert not late_readers(twice, [ops.ones(3), ops.ones(4)], 1)
 
 
 @pytest.mark.parametrize(("marked", "late"), [(False, ["Sin"]), (True, [])])

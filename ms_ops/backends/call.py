@@ -77,17 +77,16 @@ class Call:
             attach = rules.in_graph(self.rule, len(self.tensor_names), results)
             # Without these stops, a graph that later changes an argument in place may not link.
             stopped = [
-                f"stop_gradient({name})" if name in self.tensor_variables else name
+                rules.stopped_operand(name) if name in self.tensor_variables else name
                 for name in self.variables
             ]
             return self.function(
                 f"out = forward({', '.join(stopped)})",
-                *(f"out = as_reader_of(out, {name})" for name in self.tensor_variables),
+                *map(rules.read_before_change, self.tensor_variables),
                 f"return attach(out, {given})",
                 attach=attach,
                 forward=forward,
-                stop_gradient=rules.stop_operand_in_graph,
-                as_reader_of=rules.as_reader_of,
+                **rules.OPERAND_HELPERS,
             )
         # An eager plan serves one set of constants, so they need not pass through the Cell.
         constants = {

@@ -42,21 +42,29 @@ def _passed_back(x: Tensor, out: Tensor, dout: Tensor) -> tuple[Tensor]:
     return (dout,)
 
 
-_removed_late = _RuleCarrier(_passed_back)
-# The compiler puts a change in place after the tensor's direct readers, and then removes each
-# StopGradient. With this mark it takes the readers of the StopGradient, which stay.
-_stop_operand = ops.StopGradient().add_prim_attr("order_enforce_skip", True)
-_depend = ops.Depend()
+# The names in the source that `stopped_operand` and `read_before_change` write.
+OPERAND_HELPERS = {
+    "depend": ops.Depend(),
+    # Under vmap, StopGradient right on an argument that is not mapped ends the process.
+    "removed_late": _RuleCarrier(_passed_back),
+    # The compiler puts a change in place after the tensor's direct readers, and then removes each
+    # StopGradient. With this mark it takes the readers of the StopGradient, which stay.
+    "stop_operand": ops.StopGradient().add_prim_attr("order_enforce_skip", True),
+}
 
 
-def stop_operand_in_graph(x: Tensor) -> Tensor:
-    """Under ``vmap``, StopGradient right on an argument that is not mapped ends the process."""
-    return _stop_operand(_removed_late(x))
+def stopped_operand(variable: str) -> str:
+    """The source of an operand in a graph, with its gradient stopped.
+
+    A function would not do. It is compiled once for operands of one shape and dtype, and a change
+    in place then waits for the readers of the first alone.
+    """
+    return f"stop_operand(removed_late({variable}))"
 
 
-def as_reader_of(result: Any, operand: Tensor) -> Any:
-    """Makes a later change of ``operand`` in place wait for ``result``, even one read by views."""
-    return _depend(result, stop_operand_in_graph(operand))
+def read_before_change(variable: str) -> str:
+    """A line that makes a later change of an operand in place wait for the result, ``out``."""
+    return f"out = depend(out, {stopped_operand(variable)})"
 
 
 def in_graph(rule: Callable[..., Any], operands: int, results: int | None) -> Callable[..., Any]:

@@ -70,12 +70,19 @@ ZEROS_LIKE_DTYPES = (ms.float16, ms.float32, ms.float64)
 
 
 def converter(source: Any, target: Any) -> Callable[[Tensor], Tensor]:
-    """A cast, or nothing at all where the dtypes are equal."""
+    """A cast, or nothing at all where the dtypes are equal.
+
+    Make one for each tensor. A graph compiles a function once for tensors of one shape and dtype,
+    and then takes all of them, or none, to be changed in place.
+    """
+
+    def keep(x: Tensor) -> Tensor:
+        return x
 
     def convert(x: Tensor) -> Tensor:
         return cast(x, target)
 
-    return unchanged if source == target else convert
+    return keep if source == target else convert
 
 
 def empty(shape: Sequence[int], dtype: Any = ms.int8) -> Tensor:

@@ -134,10 +134,11 @@ def _with_casts_and_stops(
 ) -> Function:
     """Casts the arguments, and cuts an operator with no backward rule off from the gradient."""
     operands, dtypes = [], {}
+    stopped = "stop_gradient({})".format if call.target.eager else rules.stopped_operand
     for name, value in call.arguments.items():
         operand = variable = call.variable(name)
         if isinstance(value, Spec) and op.backward is None:
-            operand = f"stop_operand({operand})"
+            operand = stopped(operand)
             # A graph may change an argument in place while a loop still reads a view of it.
             operand = f"copy({operand})" if copies and given[name].dtype != ms.bfloat16 else operand
         if isinstance(value, Spec) and value.dtype != given[name].dtype:
@@ -154,10 +155,10 @@ def _with_casts_and_stops(
         f"return {result}",
         function=function,
         stop_gradient=_stop_gradient,
-        stop_operand=_stop_gradient if call.target.eager else rules.stop_operand_in_graph,
         cast=tensors.cast,
         copy=tensors.copy_in_graph,
         **dtypes,
+        **rules.OPERAND_HELPERS,
     )
 
 

@@ -104,7 +104,7 @@ def _phasor(angle: Spec, *, target: Target) -> Op:
 
 
 def _checked(op: str, target: Target, are_pairs: bool, **operands: Any) -> tuple[Function, ...]:
-    """Returns the casts to the dtype that is computed in, and back."""
+    """Returns each operand's cast to the dtype that is computed in, and the cast back."""
     check, dtypes = Checks(op), FLOATS
     for name, spec in operands.items():
         if isinstance(spec, Spec) and spec.dtype in (ms.complex64, ms.complex128):
@@ -117,7 +117,7 @@ def _checked(op: str, target: Target, are_pairs: bool, **operands: Any) -> tuple
             fits, name, "have the shape (..., 2), of real and imaginary parts", spec.shape
         )
     wide = sum_dtype(dtypes[0])
-    return prims.converter(dtypes[0], wide), prims.converter(wide, dtypes[0])
+    return *(prims.converter(dtypes[0], wide) for _ in operands), prims.converter(wide, dtypes[0])
 
 
 def _broadcaster(op: str, **operands: Spec) -> Function:
@@ -138,11 +138,11 @@ def _broadcaster(op: str, **operands: Spec) -> Function:
 
 @operator
 def _complex_multiply(a: Any, b: Any, *, target: Target) -> Composite:
-    widen, narrow = _checked("complex_multiply", target, True, a=a, b=b)
+    widen_a, widen_b, narrow = _checked("complex_multiply", target, True, a=a, b=b)
     broadcast = _broadcaster("complex_multiply", a=a, b=b)
 
     def run(a: Tensor, b: Tensor) -> Tensor:
-        a, b = broadcast(widen(a), widen(b))
+        a, b = broadcast(widen_a(a), widen_b(b))
         return narrow(_multiply_pairs(a, b, 1.0))
 
     return Composite(run)
@@ -170,11 +170,12 @@ def _complex_angle(z: Any, *, target: Target) -> Composite:
 
 @operator
 def _complex_polar(magnitude: Any, angle: Any, *, target: Target) -> Composite:
-    widen, narrow = _checked("complex_polar", target, False, magnitude=magnitude, angle=angle)
-    broadcast = _broadcaster("complex_polar", magnitude=magnitude, angle=angle)
+    operands = {"magnitude": magnitude, "angle": angle}
+    widen_magnitude, widen_angle, narrow = _checked("complex_polar", target, False, **operands)
+    broadcast = _broadcaster("complex_polar", **operands)
 
     def run(magnitude: Tensor, angle: Tensor) -> Tensor:
-        magnitude, angle = broadcast(widen(magnitude), widen(angle))
+        magnitude, angle = broadcast(widen_magnitude(magnitude), widen_angle(angle))
         return narrow(_scale_pairs(_phasor(angle), magnitude, 1.0))
 
     return Composite(run)
