@@ -210,6 +210,13 @@ def test_jacobians(case, backend):
         assert_same(transform(Call(narrow))(ms.Tensor([0.0])), expected, 1e-5)
 
 
+@pytest.mark.slow
+def test_jacobians_through_a_search_loop():
+    """This graph does not link if a gradient depends on a tuple of the operands."""
+    (case,) = (case for case in ONE_EACH_DIFFERENTIABLE if case.op == "chamfer_distance")
+    test_jacobians(case, "primitives")
+
+
 @over_routes(ONE_EACH_DIFFERENTIABLE)
 def test_recompute(case, backend, mode):
     arrays, runs = case.inputs(), []
@@ -228,7 +235,9 @@ def test_recompute(case, backend, mode):
     assert mode == "graph" or len(runs) == 2
 
 
-def test_recompute_of_a_long_cell_may_find_a_cycle_and_its_parts_do_not(graph_mode):
+def test_recompute_of_several_rules_in_a_row(backend, graph_mode):
+    """Unless a gradient depends on its operands, this raises "Graph cycle exists"."""
+
     class Gate(nn.Cell):
         def __init__(self):
             super().__init__()
@@ -248,11 +257,13 @@ def test_recompute_of_a_long_cell_may_find_a_cycle_and_its_parts_do_not(graph_mo
         network = nn.SequentialCell(Gate(), Overlap())
         for cell in recomputed(network):
             cell.recompute()
-        return finish(ms.grad(network, None, network.trainable_params())(ms.ops.ones((2, 6, 3))))
+        gradient = ms.grad(network, None, network.trainable_params())
+        with ms_ops.use_backend(backend):
+            return finish(gradient(ms.ops.ones((2, 6, 3))))
 
-    assert_same(tensors(gradients(lambda net: [net[0].dense, net[1]])), gradients(lambda net: []))
-    with pytest.raises(RuntimeError, match="Graph cycle exists"):
-        gradients(lambda net: [net])
+    expected = gradients(lambda net: [])
+    assert_same(tensors(gradients(lambda net: [net[0].dense, net[1]])), expected)
+    assert_same(tensors(gradients(lambda net: [net])), expected)
 
 
 class AfterMatMul(nn.Cell):

@@ -6,14 +6,16 @@ the compiled graph.
 
 import re
 
+import mindspore as ms
+import numpy as np
 import pytest
 from mindspore import nn, ops
 
 import ms_ops
 from ms_ops.compat.context import compiled_text
 
-from .cases import CASES, EVERY_BACKEND, ONE_EACH, over
-from .helpers import tensors
+from .cases import CASES, EVERY_BACKEND, ONE_EACH, ONE_EACH_DIFFERENTIABLE, over
+from .helpers import assert_same, tensors
 
 NODE = re.compile(r"(?s)\n +(%\d+)\([^\n]*?\) = (?:PrimFunc_)?(\w*)(.*?)\n +: \(")
 PASSES_MEMORY_ON = re.compile(
@@ -79,6 +81,64 @@ def test_a_change_in_place_waits_for_every_reader(case, backend, graph_mode):
 @over([case for case in CASES if case not in ONE_EACH], EVERY_BACKEND)
 def test_a_change_in_place_waits_on_the_other_routes(case, backend, graph_mode):
     assert_read_in_time(case.cell(backend=backend), tensors(case.inputs()))
+
+
+@over(ONE_EACH_DIFFERENTIABLE)
+def test_a_change_in_place_waits_for_the_backward_pass(case, backend, graph_mode):
+    arguments = tensors(case.inputs())
+    floats = tuple(position for position, x in enumerate(arguments) if x.is_floating_point())
+    gradient = ms.grad(case.cell(backend=backend), floats)
+
+    def gradients(*operands):
+        return gradient(*operands)
+
+    assert not late_readers(gradients, arguments, *range(len(arguments)))
+
+
+class UpdatedAfterGradient(nn.Cell):
+    def __init__(self, values):
+        super().__init__()
+        self.weight = ms.Parameter(values, name="weight")
+        self.gradient = ms.value_and_grad(self.activation, None, self.weight)
+
+    def activation(self):
+        return ms_ops.relu(self.weight)
+
+    def construct(self):
+        result = self.gradient()
+        ops.assign_add(self.weight, ops.ones(4))
+        return result
+
+
+def test_a_gradient_is_that_of_the_parameter_before_its_update(backend, graph_mode):
+    values = np.array([-0.5, 1, -0.25, 2], np.float32)
+    step = UpdatedAfterGradient(values.copy())
+    with ms_ops.use_backend(backend):
+        for _ in range(20):  # The update and the backward pass would race.
+            step.weight.set_data(ms.Tensor(values.copy()))
+            assert [x.asnumpy().tolist() for x in step()] == [[0, 1, 0, 2], [0, 1, 0, 1]]
+
+
+class OfParameters(nn.Cell):
+    def __init__(self, function, arrays):
+        super().__init__()
+        self.function = function
+        self.weights = ms.ParameterTuple(
+            ms.Parameter(x, name=f"weight{position}", requires_grad=x.is_floating_point())
+            for position, x in enumerate(tensors(arrays))
+        )
+
+    def construct(self):
+        return self.function(*self.weights)
+
+
+@over(ONE_EACH_DIFFERENTIABLE)
+def test_a_float64_parameter_is_not_rounded(case, backend, graph_mode):
+    """The compiler copies a Parameter that it loads twice, and the copy keeps 32 bits."""
+    arrays = [x.astype(np.float64) / 3 if x.dtype.kind == "f" else x for x in case.inputs()]
+    network = OfParameters(case.cell(backend=backend), arrays)
+    value, _ = ms.value_and_grad(network, None, network.trainable_params())()
+    assert_same(value, case.reference(*arrays), 1e-12)
 
 
 @ms_ops.operator

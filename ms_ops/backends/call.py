@@ -81,6 +81,7 @@ class Call:
                 for name in self.variables
             ]
             return self.function(
+                *(f"{name} = {rules.loaded_operand(name)}" for name in self.tensor_variables),
                 f"out = forward({', '.join(stopped)})",
                 *map(rules.read_before_change, self.tensor_variables),
                 f"return attach(out, {given})",

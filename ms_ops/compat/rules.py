@@ -42,8 +42,9 @@ def _passed_back(x: Tensor, out: Tensor, dout: Tensor) -> tuple[Tensor]:
     return (dout,)
 
 
-# The names in the source that `stopped_operand` and `read_before_change` write.
+# The names in the source that the next three functions write.
 OPERAND_HELPERS = {
+    "cast": cast,
     "depend": ops.Depend(),
     # Under vmap, StopGradient right on an argument that is not mapped ends the process.
     "removed_late": _RuleCarrier(_passed_back),
@@ -51,6 +52,15 @@ OPERAND_HELPERS = {
     # StopGradient. With this mark it takes the readers of the StopGradient, which stay.
     "stop_operand": ops.StopGradient().add_prim_attr("order_enforce_skip", True),
 }
+
+
+def loaded_operand(variable: str) -> str:
+    """The source of an operand's present value in a graph. The compiler removes the cast.
+
+    Without it, a rule would read a tensor that can change, unordered. A Parameter would be loaded
+    twice, and so copied, which rounds float64 to float32.
+    """
+    return f"cast({variable}, {variable}.dtype)"
 
 
 def stopped_operand(variable: str) -> str:
@@ -62,9 +72,12 @@ def stopped_operand(variable: str) -> str:
     return f"stop_operand(removed_late({variable}))"
 
 
-def read_before_change(variable: str) -> str:
-    """A line that makes a later change of an operand in place wait for the result, ``out``."""
-    return f"out = depend(out, {stopped_operand(variable)})"
+def read_before_change(variable: str, result: str = "out") -> str:
+    """A line that makes a later change of an operand in place wait for a result.
+
+    One for each operand: with a tuple of operands, a graph with a loop may not link.
+    """
+    return f"{result} = depend({result}, {stopped_operand(variable)})"
 
 
 def in_graph(rule: Callable[..., Any], operands: int, results: int | None) -> Callable[..., Any]:

@@ -134,11 +134,11 @@ def _with_casts_and_stops(
 ) -> Function:
     """Casts the arguments, and cuts an operator with no backward rule off from the gradient."""
     operands, dtypes = [], {}
-    stopped = "stop_gradient({})".format if call.target.eager else rules.stopped_operand
     for name, value in call.arguments.items():
         operand = variable = call.variable(name)
         if isinstance(value, Spec) and op.backward is None:
-            operand = stopped(operand)
+            in_graph = rules.stopped_operand(rules.loaded_operand(variable))
+            operand = f"stop_gradient({variable})" if call.target.eager else in_graph
             # A graph may change an argument in place while a loop still reads a view of it.
             operand = f"copy({operand})" if copies and given[name].dtype != ms.bfloat16 else operand
         if isinstance(value, Spec) and value.dtype != given[name].dtype:
@@ -155,7 +155,6 @@ def _with_casts_and_stops(
         f"return {result}",
         function=function,
         stop_gradient=_stop_gradient,
-        cast=tensors.cast,
         copy=tensors.copy_in_graph,
         **dtypes,
         **rules.OPERAND_HELPERS,

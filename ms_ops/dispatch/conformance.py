@@ -150,34 +150,35 @@ class _GradientCheck(TraceTime):
         self, op: str, names: list[str], arguments: dict[str, Any], result: Any, eager: bool
     ) -> None:
         super().__init__("ms_ops_gradients")
-        self.no_gradient = tensors.zeros_like if eager else tensors.no_gradient
+        self.eager = eager
         self.op, self.names, self.arguments, self.result = op, names, arguments, result
 
     def when_traced(self, gradients: Any, dout: Any) -> Function:
         check, names = Checks(self.op), self.names
         _require_one_each(check, names, gradients)
-        variables, filled = [], []
-        for name, operand in self.arguments.items():
-            if not isinstance(operand, Spec):
-                continue
+        operands = {name: x for name, x in self.arguments.items() if isinstance(x, Spec)}
+        variables, filled = [f"a{names.index(name)}" for name in operands], []
+        for name, operand in operands.items():
             position = names.index(name)
             gradient = gradients[position]
             # The caller's own `sens` may differ from the result, and then so may the gradients.
             if gradient is not None and _fits(dout, self.result):
                 rule = f"return for '{name}' {operand}, or None"
                 check.require(_fits(gradient, operand), "backward", rule, repr(gradient))
-            variables.append(f"a{position}")
             zeros = "no_gradient" if operand.dtype in tensors.ZEROS_LIKE_DTYPES else "zeros_like"
             # An operand whose gradient nobody wants stands as its own, which costs no launch.
             zeros = f"({zeros}(a{position}) if needs_gradient(a{position}) else a{position})"
             filled.append(zeros if gradient is None else f"given[{position}]")
-        line = f"return {source.as_tuple(filled)}"
+        # Before the zeros are filled in, so that the compiler can still drop those from a sum.
+        ordered = [] if self.eager else [rules.read_before_change(a, "given") for a in variables]
         return source.function(
             ["given", *variables],
-            line,
+            *ordered,
+            f"return {source.as_tuple(filled)}",
             zeros_like=tensors.zeros_like,
-            no_gradient=self.no_gradient,
+            no_gradient=tensors.zeros_like if self.eager else tensors.no_gradient,
             needs_gradient=rules.needs_gradient,
+            **rules.OPERAND_HELPERS,
         )
 
 
