@@ -157,7 +157,7 @@ def _with_casts_and_stops(
         stop_gradient=_stop_gradient,
         copy=tensors.copy_in_graph,
         **dtypes,
-        **rules.OPERAND_HELPERS,
+        **rules.OPERAND_HELPERS,  # `cast` is among them.
     )
 
 
