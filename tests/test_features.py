@@ -266,6 +266,33 @@ def test_recompute_of_several_rules_in_a_row(backend, graph_mode):
     assert_same(tensors(gradients(lambda net: [net])), expected)
 
 
+def spectral_round_trip(x):
+    signal, window = x.reshape(2, 24), ms.ops.ones(8)
+    return ms_ops.istft(ms_ops.stft(signal, 8, window=window) * 2, 8, window=window, length=24)
+
+
+def neighbourhoods(x):
+    centres = ms_ops.gather_point(x, ms_ops.farthest_point_sample(4, x))
+    return ms_ops.group_point(x * x, ms_ops.knn_point(2, x, centres)[1])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("chain", [spectral_round_trip, neighbourhoods])
+def test_recompute_of_spectral_and_point_chains(chain, backend, graph_mode):
+    x = ms.Tensor(np.random.default_rng(0).normal(size=(2, 8, 3)), ms.float32)
+
+    def gradients(recomputed):
+        dense = nn.Dense(3, 3, ms.ops.eye(3) + 0.25, "ones")
+        network = nn.SequentialCell(dense, ms_ops.ReLU(), Quartic(Call(chain), 2))
+        if recomputed:
+            network.recompute()
+        gradient = ms.grad(network, None, network.trainable_params())
+        with ms_ops.use_backend(backend):
+            return finish(gradient(x))
+
+    assert_same(tensors(gradients(True)), tuple(gradients(False)), 1e-6)
+
+
 class AfterMatMul(nn.Cell):
     """The operator, and a product whose precision shows whether amp is at work."""
 
