@@ -43,12 +43,12 @@ def numeric(case, inputs, steps, h=1e-3, power=4):
     return (8 * (moved(h) - moved(-h)) - moved(2 * h) + moved(-2 * h)) / (12 * h)
 
 
-def assert_gradients(case, inputs, gradients, rtol=1e-4, power=4):
+def assert_gradients(case, inputs, gradients, rtol=1e-4, power=4, h=1e-3):
     """Checks first derivatives of the quartic loss, in a random direction for each input."""
     rng = np.random.default_rng(1)
     for position in case.differentiable:
         direction = rng.uniform(0.5, 1, inputs[position].shape)
         terms = np.asarray(gradients[position]) * direction
         assert terms.shape == direction.shape
-        error = abs(terms.sum() - numeric(case, inputs, [(position, direction)], power=power))
+        error = abs(terms.sum() - numeric(case, inputs, [(position, direction)], h, power))
         assert error < rtol * np.abs(terms).sum()

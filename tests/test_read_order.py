@@ -15,7 +15,8 @@ import ms_ops
 from ms_ops.compat.context import compiled_text
 
 from .cases import CASES, EVERY_BACKEND, ONE_EACH, ONE_EACH_DIFFERENTIABLE, over
-from .helpers import assert_same, tensors
+from .derivatives import Quartic, assert_gradients
+from .helpers import assert_same, finish, tensors
 
 NODE = re.compile(r"(?s)\n +(%\d+)\([^\n]*?\) = (?:PrimFunc_)?(\w*)(.*?)\n +: \(")
 PASSES_MEMORY_ON = re.compile(
@@ -136,9 +137,24 @@ class OfParameters(nn.Cell):
 def test_a_float64_parameter_is_not_rounded(case, backend, graph_mode):
     """The compiler copies a Parameter that it loads twice, and the copy keeps 32 bits."""
     arrays = [x.astype(np.float64) / 3 if x.dtype.kind == "f" else x for x in case.inputs()]
-    network = OfParameters(case.cell(backend=backend), arrays)
-    value, _ = ms.value_and_grad(network, None, network.trainable_params())()
-    assert_same(value, case.reference(*arrays), 1e-12)
+    network = OfParameters(Quartic(case.cell(backend=backend)), arrays)
+    value, gradients = ms.value_and_grad(network, None, network.weights)()
+    assert_same(value, case.reference(*arrays) ** 4, 1e-12)
+    assert_gradients(case, arrays, finish(gradients), rtol=1e-9, h=1e-4)
+
+
+@pytest.mark.slow
+def test_a_float64_parameter_with_two_readers_is_not_rounded(graph_mode):
+    """Only complex_polar is loaded twice without `loaded_operand`, so the subset must have it."""
+    (case,) = (case for case in ONE_EACH if case.op == "complex_polar")
+    test_a_float64_parameter_is_not_rounded(case, "native", graph_mode)
+
+
+@over([case for case in ONE_EACH if not case.differentiable])
+def test_a_search_does_not_round_a_float64_parameter(case, backend, graph_mode):
+    far = 2.0**30  # In float32, every point would be at this one place.
+    arrays = [x.astype(np.float64) + far if x.dtype.kind == "f" else x for x in case.inputs()]
+    assert_same(OfParameters(case.cell(backend=backend), arrays)(), case.reference(*arrays), 1e-12)
 
 
 @ms_ops.operator
