@@ -218,3 +218,23 @@ def test_mindspore_looks_through_a_stop_only_if_it_is_marked(marked, late, graph
         return ops.sin(stop(x))
 
     assert late_readers(sine, [ops.ones(3)], 0) == late
+
+
+class ReadBeforeAndAfterUpdate(nn.Cell):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+        self.weight = ms.Parameter(np.array([1 / 3]), name="weight")
+
+    def construct(self):
+        before = self.function(self.weight)
+        ops.assign_add(self.weight, ops.ones(1, ms.float64))
+        return before, self.function(self.weight)
+
+
+@pytest.mark.parametrize("function", [ops.abs, ms_ops.relu])
+def test_a_graph_rounds_a_float64_parameter_read_before_and_after_a_change(function, mode):
+    """The limit in docs/troubleshooting.md."""
+    exact = np.array([[1 / 3], [1 / 3 + 1]])
+    expected = exact.astype(np.float32).astype(np.float64) if mode == "graph" else exact
+    assert_same(ReadBeforeAndAfterUpdate(function)(), tuple(expected))
