@@ -139,3 +139,25 @@ def test_a_gradient_leaves_no_patch_behind():
     assert ms_ops.grad(ms_ops.grad(cubes))(Tensor(2.0)).item() == 12
     assert all(old != new for old, new in zip(before, during[0]))
     assert attributes() == before
+
+
+def test_another_librarys_patch_stays(monkeypatch):
+    def wrap():
+        original = Tensor.sin
+        monkeypatch.setattr(Tensor, "sin", lambda x: calls.append(1) or original(x))
+        return Tensor.sin
+
+    def second(during):
+        def sine(x):
+            wrappers.extend([wrap()] if during else [])
+            return x.sin()
+
+        return ms_ops.grad(ms_ops.grad(sine))(Tensor(1.0)).item()
+
+    calls, wrappers = [], []
+    second(False)
+    wrappers.append(wrap())
+    for during in (False, True, False):
+        calls.clear()
+        assert second(during) == pytest.approx(-0.84147, 1e-4)
+        assert Tensor.sin is wrappers[-1] and len(calls) == len(wrappers)
