@@ -228,3 +228,18 @@ def test_limits_are_refused_before_anything_is_allocated():
                 else:
                     raise SystemExit(op.__name__)
     """)
+
+
+def test_a_caught_error_spoils_neither_the_gradient_nor_the_kernel(backend):
+    def gathered(count, index):
+        points = ms.ops.arange(count * 7, dtype=ms.float32).reshape(1, count, 7)
+        return ms_ops.gather_point(points, ms.Tensor([[index] * count], ms.int32), backend=backend)
+
+    def function(x):
+        square = x * x
+        with pytest.raises(RuntimeError):
+            gathered(3, 9).asnumpy()
+        return square * x
+
+    assert ms.grad(function)(ms.Tensor([2.0])).tolist() == [12]
+    assert gathered(5, 1).tolist() == [[list(range(7, 14))] * 5]

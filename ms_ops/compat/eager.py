@@ -7,6 +7,7 @@ tests/test_features.py.
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import sys
 import threading
@@ -14,6 +15,8 @@ import traceback
 from collections.abc import Iterator
 from types import CodeType, FrameType
 from typing import Any, Callable
+
+from mindspore import Tensor
 
 from .private import find
 
@@ -34,6 +37,8 @@ is_recording: Callable[[], bool] = find(
 )
 # Waits for every queued operator, and raises the error of one that failed.
 synchronize: Callable[[], None] = _executor.sync
+# The same for the operators of a CPU, but an error leaves the gradient in progress as it is.
+_wait = functools.partial(find("mindspore:Tensor.wait_pipeline", "eager calls"), Tensor(0))
 
 # Held during each eager call, because MindSpore's dispatch is not thread-safe.
 launch_lock = threading.RLock()
@@ -74,28 +79,57 @@ def guard_eager_call(function: Callable[..., Any]) -> Callable[..., Any]:
     return run
 
 
-def from_shared_kernel_at_first(launch: Callable[..., Any], calls: int) -> Callable[..., Any]:
-    """The first ``calls`` of one shape use a kernel that serves every shape, and wait for it.
+class _SharedKernels:
+    """The state of the kernels that serve every shape."""
 
-    MindSpore keeps about 200 KB for good for each shape that gets a kernel of its own. But if a
-    launch of the shared kernel fails or is cancelled, its next launch gets that one's result, of
-    the old shape. Only waiting shows the failure, after which MindSpore's kernels are dropped.
+    in_use = False
+    failures = 0
+
+
+def renewed_after_failures(primitive: Any) -> Callable[..., Any]:
+    """A kernel whose launch has failed gives its next launch that one's result, of the old shape.
+
+    MindSpore finds a kernel by its primitive's attributes, so a new attribute brings a new kernel.
+    Dropping all its kernels would erase the gradient in progress too.
+    """
+    seen = 0
+
+    def run(*operands: Any) -> Any:
+        nonlocal seen
+        if seen != _SharedKernels.failures:
+            seen = _SharedKernels.failures
+            primitive.add_prim_attr("ms_ops_renewal", seen)
+        return primitive(*operands)
+
+    return run
+
+
+def from_shared_kernel_at_first(launch: Callable[..., Any], calls: int) -> Callable[..., Any]:
+    """The first ``calls`` of one shape use kernels that serve every shape, and wait for them.
+
+    MindSpore keeps 30 to 200 KB for good for each shape that gets a kernel of its own. Only
+    waiting shows a failure: any kernel here that can fail must be ``renewed_after_failures``.
     """
 
     def run(*operands: Any) -> Any:
         nonlocal calls
-        if calls <= 0:
+        if calls <= 0 or _SharedKernels.in_use:
             return launch(*operands)
         calls -= 1
-        _set_dynamic(True)
-        try:
-            result = launch(*operands)
-            synchronize()
-        except BaseException:
-            _executor.clear_res()
-            raise
-        finally:
-            _set_dynamic(False)
+        with launch_lock:
+            # The failure of an earlier operator would cancel these launches, and spoil them too.
+            _wait()
+            _set_dynamic(True)
+            _SharedKernels.in_use = True
+            try:
+                result = launch(*operands)
+                _wait()
+            except BaseException:
+                _SharedKernels.failures += 1
+                raise
+            finally:
+                _SharedKernels.in_use = False
+                _set_dynamic(False)
         return result
 
     return run
