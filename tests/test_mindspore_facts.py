@@ -26,7 +26,7 @@ def test_pynative_passes_over_the_bprop_of_a_view():
         def rule(x, like, out, dout):
             return cell(dout, x), ops.zeros(2)
 
-        cell = rules.when_eager(forward, rule, 2)
+        cell = rules.when_eager(forward, rule)
         return ms.grad(ms.grad(ms.grad(lambda x: cell(x, x) ** 4)))(X).tolist()
 
     assert third_derivative(copied=False) == [0, 0]

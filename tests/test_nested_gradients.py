@@ -16,7 +16,8 @@ from mindspore.common._grad_function import _Function
 from mindspore.ops.operations.nn_ops import FractionalAvgPool
 
 import ms_ops
-from ms_ops.compat import eager, observing
+from ms_ops.compat import eager
+from ms_ops.compat.observer import observed_by, observer
 from ms_ops.gradients import graphs, in_place
 
 X = np.array([[0.6, 1.1, 0.8], [1.3, 0.7, 0.9]])
@@ -413,7 +414,7 @@ def test_an_unknown_random_operator_raises(monkeypatch):
 
 def test_an_operator_that_was_not_seen_raises():
     def elsewhere(x):
-        with observing.observed_by(None):
+        with observed_by(None):
             square = x * x
         return square * x
 
@@ -583,7 +584,7 @@ def test_other_threads_are_not_observed():
     seen = []
 
     def function(x):
-        thread = threading.Thread(target=lambda: seen.append(observing.observer()))
+        thread = threading.Thread(target=lambda: seen.append(observer()))
         thread.start()
         thread.join()
         return x**3

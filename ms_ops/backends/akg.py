@@ -88,7 +88,7 @@ def build(kernel: Kernel, call: Call) -> Function:
     custom = ops.Custom(_compiled(kernel.source), *kernel.writes, func_type="hybrid", bprop=bprop)
     given = [call.arguments[name] for name in call.tensor_names]
     taken = [Spec(spec.shape or (1,), kernel.writes.dtype) for spec in given]
-    if taken == given and kernel.writes == result:
+    if taken == given and kernel.writes == result and not call.target.eager:
         return call.function(f"return custom({', '.join(variables)})", custom=custom)
     adapters = {f"adapt_{name}": _adapter(*pair) for name, *pair in zip(variables, given, taken)}
     operands = ", ".join(f"adapt_{name}({name})" for name in variables)

@@ -89,7 +89,7 @@ class Call:
                 forward=forward,
                 **rules.OPERAND_HELPERS,
             )
-        # An eager plan serves one set of constants, so they need not pass through the Cell.
+        # An eager plan serves one set of constants, so they need not pass through the record.
         constants = {
             self.variable(name): value
             for name, value in self.arguments.items()
@@ -102,7 +102,7 @@ class Call:
             forward=forward,
             **constants,
         )
-        recorded = self.attach_rule(of_tensors, self.rule, len(self.tensor_names))
+        recorded = self.attach_rule(of_tensors, self.rule)
         if may_return_view == "own":
             line = f"return recorded({given}) if is_recording() else forward({everything})"
             return self.function(

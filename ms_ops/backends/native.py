@@ -11,8 +11,7 @@ import numpy as np
 from mindspore import Tensor, ops
 from mindspore.common import dtype as mstype
 
-from ..compat import rules, source, tensors
-from ..compat.private import IS_2_7
+from ..compat import eager, rules, source, tensors
 from ..spec import UNKNOWN, BackendError, Extent, Function, Shape, Spec, extent_source, is_dynamic
 from .call import Call
 from .cpp import CppKernel
@@ -122,7 +121,7 @@ def _add_users_operands(operands: _Operands, kernel: CppKernel, call: Call) -> N
 
 
 def _custom(function: str, call: Call, operands: _Operands) -> Function:
-    traced, bprop = not call.target.eager, call.kernel_bprop(operands.sources)
+    traced = not call.target.eager
     shapes: Any = tuple(tuple(map(int, result.shape)) for result in call.results)
     # Given a bare dtype, a compiled graph would return a 0-d result as a Python number.
     dtypes: Any = tuple(mstype.TensorType(result.dtype) for result in call.results)
@@ -134,18 +133,17 @@ def _custom(function: str, call: Call, operands: _Operands) -> Function:
         out_shape=None if operands.inferable else shapes,
         out_dtype=None if traced and shapes != () else dtypes,
         func_type="aot",
-        bprop=bprop,
+        bprop=call.kernel_bprop(operands.sources) if traced else None,
     )
     custom.add_prim_attr("reg_op_name", function.rpartition(":MsOps")[2])
     custom.add_prim_attr("multi_output", len(call.results) > 1)
     if not operands.inferable:
         # MindSpore caches a call by its attributes and inputs, not by out_shape.
         custom.add_prim_attr("result_shapes", str(shapes))
-    if traced:
-        rules.keep_rule_apart(custom)
-        return custom
-    # In MindSpore 2.7, higher derivatives call the bprop of ops.Custom with an argument too many.
-    return rules.when_eager(custom, bprop, len(operands.sources)) if IS_2_7 else custom
+    if not traced:
+        return eager.renewed_after_failures(custom)
+    rules.keep_rule_apart(custom)
+    return custom
 
 
 def _sleeping_through(custom: Function) -> Function:
@@ -186,4 +184,5 @@ def build(kernel: Kernel | CppKernel, call: Call) -> Function:
         if call.target.eager and _is_long(kernel, (call.results[0], *call.arguments.values())):
             custom = _sleeping_through(custom)
     line = f"return custom({', '.join(operands.sources)})"
-    return call.function(line, custom=custom, zeros=tensors.zeros, **operands.constants)
+    launch = call.function(line, custom=custom, zeros=tensors.zeros, **operands.constants)
+    return call.with_rule(launch, may_return_view=False) if call.target.eager else launch

@@ -7,19 +7,18 @@ change in place, and not of Tensor methods at all. So each entry point is wrappe
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import inspect
 import itertools
 import sys
-import threading
 from collections.abc import Iterator
 from typing import Any, Callable, NamedTuple, NoReturn, Protocol
 
 import mindspore as ms
 from mindspore import Tensor, nn, ops
 
-from . import autograd, rules, source
+from . import autograd, rules, source, writes
+from .observer import observed_by, state, unobserved
 from .patches import Patch, Patches
 from .private import IS_2_7, find
 
@@ -30,7 +29,6 @@ _INNER_PRIMITIVES = find("mindspore.ops.auto_generate:pyboost_inner_prim", _FEAT
 _Executor = find("mindspore.ops.primitive:_pynative_executor.__class__", _FEATURE)
 _Jit = find(f"{ms.jit.__module__}:_JitExecutor", _FEATURE)
 _Vmap = find("mindspore.ops.composite:_Vmap", _FEATURE)
-_Function = find("mindspore.common._grad_function:_Function", _FEATURE)
 _RecomputeCell = find("mindspore.common.recompute:_RecomputeCell", _FEATURE)
 _CellHook = find("mindspore.ops.operations._inner_ops:CellBackwardHook", _FEATURE)
 # The primitives of these modules launch a kernel. Others, such as a constexpr, are plain Python.
@@ -76,26 +74,7 @@ class Observer(Protocol):
         """Stands in for ``mindspore.vmap``."""
 
 
-class _State(threading.local):
-    observer: Any = None
-
-
-_state = _State()
 _numbers = itertools.count()
-
-
-def observer() -> Any:
-    """This thread's observer, or None."""
-    return _state.observer
-
-
-@contextlib.contextmanager
-def observed_by(new: Observer | None) -> Iterator[None]:
-    old, _state.observer = _state.observer, new
-    try:
-        yield
-    finally:
-        _state.observer = old
 
 
 def compiled_unobserved(function: Function) -> Function:
@@ -119,9 +98,9 @@ def _observed(handle: Function) -> Function:
     def replace(original: Function) -> Function:
         @functools.wraps(original)
         def entry(*arguments: Any, **keywords: Any) -> Any:
-            if _state.observer is None:
+            if state.observer is None:
                 return original(*arguments, **keywords)
-            return handle(_state.observer, original, *arguments, **keywords)
+            return handle(state.observer, original, *arguments, **keywords)
 
         return entry
 
@@ -131,14 +110,6 @@ def _observed(handle: Function) -> Function:
 def handled_by(handle: Function) -> Function:
     """Makes a patch of ``handle(original, *arguments, **keywords)``, for observed threads."""
     return _observed(lambda _, /, *arguments, **keywords: handle(*arguments, **keywords))
-
-
-def _unobserved(function: Function, /, *arguments: Any, **keywords: Any) -> Any:
-    old, _state.observer = _state.observer, None
-    try:
-        return function(*arguments, **keywords)
-    finally:
-        _state.observer = old
 
 
 def _cell_hooks(seer: Observer, _: Any, primitive: Any, given: Any) -> Any:
@@ -169,7 +140,7 @@ def _cell_hooks(seer: Observer, _: Any, primitive: Any, given: Any) -> Any:
 
     if not tensors:
         return given
-    copies = iter(rules.when_eager(lambda *x: rules.copied(x), rule, len(tensors))(*tensors))
+    copies = iter(rules.when_eager(lambda *x: rules.copied(x), rule)(*tensors))
     items = tuple(next(copies) if isinstance(item, Tensor) else item for item in items)
     return items if isinstance(given, tuple) else items[0]
 
@@ -183,7 +154,7 @@ def _python_rule(primitive: Any) -> Function | None:
 
 
 def _primitive(seer: Observer, original: Function, primitive: Any, /, *a: Any, **k: Any) -> Any:
-    run, rule = functools.partial(_unobserved, original, primitive), _python_rule(primitive)
+    run, rule = functools.partial(unobserved, original, primitive), _python_rule(primitive)
     if rule:
         call = Call(primitive.name, primitive, run, a, k)
         return seer.with_rule(primitive.name, functools.partial(run, *a, **k), a, rule, call)
@@ -221,11 +192,8 @@ def _cell_with_bprop(
 def _function_with_backward(seer: Observer, apply: Function, kind: Any, /, *a: Any) -> Any:
     contexts = []
     # The one method that is handed the context.
-    method = (
-        "setup_context"
-        if getattr(kind, "setup_context", None) != getattr(_Function, "setup_context", None)
-        else "forward"
-    )
+    inherited = getattr(rules.Differentiable, "setup_context", None)
+    method = "forward" if getattr(kind, "setup_context", None) == inherited else "setup_context"
     own = getattr(kind, method)
 
     def noting(context: Any, *others: Any) -> Any:
@@ -234,7 +202,7 @@ def _function_with_backward(seer: Observer, apply: Function, kind: Any, /, *a: A
 
     def run() -> Any:
         with Patches(lambda: [(kind, method, lambda _: staticmethod(noting))]):
-            return _unobserved(apply, kind, *a)
+            return unobserved(apply, kind, *a)
 
     def rule(operands: tuple, result: Any, cotangents: Any) -> Any:
         given = cotangents if isinstance(cotangents, tuple) else (cotangents,)
@@ -249,7 +217,7 @@ def _jit(seer: Observer, original: Function, executor: Any, /, *a: Any, **k: Any
     """A jit function runs as its Python, but for the transform of ``ops.jet``, which has none."""
     if executor.fn.__name__ != "after_taylor_grad":
         return executor.fn(*a, **k)
-    run = functools.partial(_unobserved, original, executor)
+    run = functools.partial(unobserved, original, executor)
     return seer.operator(Call("jet", executor.fn, run, a, k))
 
 
@@ -259,7 +227,7 @@ def _loaded_graph(seer: Observer, original: Function, cell: Any, /, *a: Any, **k
 
     def run() -> Any:
         # Untracked results would count as constants.
-        return _unobserved(rules.when_eager(lambda *x: original(cell, *x, **k), rule, len(a)), *a)
+        return unobserved(rules.when_eager(lambda *x: original(cell, *x, **k), rule), *a)
 
     return seer.with_rule("GraphCell", run, a, rule)
 
@@ -280,10 +248,16 @@ def _subclasses(kind: Any) -> Iterator[type]:
         yield from _subclasses(child)
 
 
+def is_mindspores_python(method: Any) -> bool:
+    """Such a method does its work through other calls, which are observed."""
+    return getattr(method, "__globals__", {}).get("__name__", "").startswith("mindspore.")
+
+
 def _entry_points() -> Iterator[Patch]:
     for needed in (_METHODS, _OVERLOADS, _INNER_PRIMITIVES):
         if not needed:
             raise RuntimeError(needed.message)
+    writes.watch()  # First, because those patches outlast these.
     kinds = {
         kind for kind in _subclasses(ops.Primitive) if kind.__module__.endswith(_KERNEL_MODULES)
     }
@@ -293,15 +267,18 @@ def _entry_points() -> Iterator[Patch]:
         if "__call__" in vars(kind):
             yield kind, "__call__", _observed(_primitive)
     for name in (*_METHODS, "__getitem__", "__setitem__", "assign_value_cpp"):
-        if not isinstance(getattr(Tensor, name), type(_entry_points)):
+        if not is_mindspores_python(getattr(Tensor, name)):
             yield Tensor, name, _observed(functools.partial(_method, name))
+    observed_setter = _observed(functools.partial(_method, "data"))
+    yield Tensor, "data", lambda data: property(data.__get__, observed_setter(data.__set__))
     for attribute, instance in vars(sys.modules[_OVERLOADS.__name__]).items():
         name = attribute[1:].removesuffix("_instance")
         if attribute.endswith("_instance") and hasattr(_OVERLOADS, name):
             yield type(instance), "__call__", _observed(functools.partial(_overload, name))
     yield _CellHook, "__call__", _observed(_cell_hooks)
     yield _Executor, "call_custom_bprop", _observed(_cell_with_bprop)
-    yield _Function, "apply", lambda f: classmethod(_observed(_function_with_backward)(f.__func__))
+    observed_apply = _observed(_function_with_backward)
+    yield rules.Differentiable, "apply", lambda apply: classmethod(observed_apply(apply.__func__))
     yield _Jit, "__call__", _observed(_jit)
     yield nn.GraphCell, "__call__", _observed(_loaded_graph)
     yield _Vmap, "__call__", _observed(_vmap)

@@ -5,18 +5,24 @@ Pinned by tests/test_mindspore_facts.py.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
+import weakref
 from typing import Any, Callable
 
 import mindspore as ms
-from mindspore import Tensor, nn, ops
+from mindspore import Tensor, ops
 
-from . import autograd, context, source
-from .eager import is_recording
+from . import autograd, context, source, writes
+from .eager import guard_eager_call, is_recording
+from .observer import observed_by, observer, unobserved
+from .private import find
 from .tensors import cast, clone
 from .tracing import TraceTime
 
+# The base class of a function with a backward rule in Python.
+Differentiable = find("mindspore.common._grad_function:_Function", "eager gradients")
 _identity, _stop_gradient = ops.Identity(), ops.StopGradient()
 _rule_numbers = itertools.count()
 
@@ -108,32 +114,78 @@ def in_graph(rule: Callable[..., Any], operands: int, results: int | None) -> Ca
     )
 
 
-@functools.cache
-def _cell_class(operands: int) -> Any:
-    """One class for each number of operands, because a Cell's bprop may not take *args."""
-    names = "".join(f"a{number}, " for number in range(operands))
-    definition = f"""class WithRule(Cell):
-    def construct(self, {names}):
-        return self.forward({names})
+class _Saved:
+    """The operands and results of one call, for its rule."""
 
-    def bprop(self, {names}out, dout):
-        return self.rule({names}out, dout)"""
-    return source.define(definition, "WithRule", {"Cell": nn.Cell})
+    def __init__(self, context: Any, rule: Callable[..., Any], operands: int, out: Any) -> None:
+        self.context, self.rule, self.count = weakref.proxy(context), rule, operands
+        self.is_tuple = isinstance(out, tuple)
+        self.copies: tuple = ()
+
+    def tensors(self) -> tuple:
+        # MindSpore has freed them, or will refuse them in the backward pass too.
+        with contextlib.suppress(RuntimeError):
+            return self.context.saved_tensors
+        return ()
+
+    def keep_copies(self) -> None:
+        saved, copy = self.tensors(), guard_eager_call(copied)
+        with observed_by(None):
+            with autograd.recording():
+                operands = copy(saved[: self.count])
+            # A tracked result would refer to its own record, which could then never be freed.
+            with autograd.recording(False):
+                self.copies = operands + copy(saved[self.count :])
+
+    def gradients(self, cotangents: tuple) -> Any:
+        saved = self.copies or self.context.saved_tensors
+        operands, results = saved[: self.count], saved[self.count :]
+        out, dout = (results, cotangents) if self.is_tuple else (results[0], cotangents[0])
+        if not is_recording():
+            writes.release(self)
+        elif self.copies:
+            out = when_eager(functools.partial(_copy_of, out), self.rule)(*operands)
+        return self.rule(*operands, out, dout)
 
 
-def when_eager(
-    forward: Callable[..., Any], rule: Callable[..., Any], operands: int
-) -> Callable[..., Any]:
-    """``forward``, with the gradients ``rule(*operands, out, dout)``. It must return no view."""
+def _copy_of(result: Any, *operands: Tensor) -> Any:
+    return copied(result)
 
-    @functools.cache
-    def cell() -> nn.Cell:
-        made = _cell_class(operands)(auto_prefix=False)
-        made.forward, made.rule = forward, rule
-        return made
+
+class WithRule(Differentiable):  # type: ignore[valid-type,misc]
+    """``apply(forward, rule, *operands)``. It costs less than a Cell with a bprop."""
+
+    @staticmethod
+    def forward(context: Any, forward: Any, rule: Any, *operands: Tensor) -> Any:
+        out = forward(*operands)
+        context.save_for_backward(*operands, *(out if isinstance(out, tuple) else (out,)))
+        context.saved = _Saved(context, rule, len(operands), out)
+        writes.protect(context.saved)
+        return out
+
+    @staticmethod
+    def backward(context: Any, *cotangents: Tensor) -> tuple:
+        return None, None, *context.saved.gradients(cotangents)
+
+
+def when_eager(forward: Callable[..., Any], rule: Callable[..., Any]) -> Callable[..., Any]:
+    """``forward``, with the gradients ``rule(*operands, out, dout)``. It must return no view.
+
+    The rule sees the tensors as they were in the call, whatever changes them afterwards.
+    """
 
     def run(*tensors: Tensor) -> Any:
-        return cell()(*tensors) if is_recording() else forward(*tensors)
+        if not is_recording():
+            return forward(*tensors)
+        seer = observer()
+        if seer is None:
+            return WithRule.apply(forward, rule, *tensors)
+        return seer.with_rule(
+            "operator",
+            functools.partial(unobserved, WithRule.apply, forward, rule, *tensors),
+            tensors,
+            lambda operands, out, dout: rule(*operands, out, dout),
+        )
 
     return run
 

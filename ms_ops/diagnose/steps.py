@@ -16,6 +16,7 @@ from mindspore import Parameter, Tensor, nn
 from .. import places
 from ..compat import autograd, observing, source
 from ..compat.eager import synchronize
+from ..compat.observer import observed_by
 from ..compat.observing import Call
 from ..compat.patches import Patches
 from ..dispatch.assembly import Intercepted, interceptor
@@ -120,7 +121,7 @@ class Recording:
     def operand(self, tensor: Tensor, is_variable: bool = False) -> Operand:
         """A variable is known by the id of its tensor."""
         if id(tensor) not in self._current:
-            with observing.observed_by(None):
+            with observed_by(None):
                 self.state.notice([tensor])
             is_variable |= isinstance(tensor, Parameter) and tensor.requires_grad
             sources = frozenset([id(tensor)] * (is_variable and tensor.dtype in CONTINUOUS))
@@ -150,7 +151,7 @@ class Recording:
         if in_place.is_named_in_place(call.name) and call.name[:2] != "__":
             written = list(call.arguments[:1])
         for tensor in written:
-            with observing.observed_by(None):
+            with observed_by(None):
                 self.operand(tensor).tensor = copy_of(tensor)
         self._depth, self._read = 1, set()
         try:
@@ -176,7 +177,7 @@ class Recording:
     def operator(self, call: Call) -> Any:
         run = functools.partial(call.run, *call.arguments, **call.keywords)
         # Such a method is Python, and a graph knows it only by the calls inside.
-        is_python = call.callee is None and inspect.isfunction(call.run)
+        is_python = call.callee is None and observing.is_mindspores_python(call.run)
         return run() if is_python else self._step(call, run)
 
     def with_rule(
@@ -192,7 +193,7 @@ class Recording:
         return self._step(call, once, has_gradient=op.has_gradient, is_ours=True)
 
     def _cell_call(self, original: Function, cell: nn.Cell, /, *a: Any, **k: Any) -> Any:
-        with observing.observed_by(None):
+        with observed_by(None):
             self.state.notice([cell])
         if type(cell).__module__.startswith("ms_ops.") and not hasattr(cell, "backend"):
             return original(cell, *a, **k)
@@ -211,7 +212,7 @@ class Recording:
             self._cells.pop()
 
     def _noticing(self, original: Function, owner: Any, /, *a: Any, **k: Any) -> Any:
-        with observing.observed_by(None):
+        with observed_by(None):
             self.state.notice([owner])
         return original(owner, *a, **k)
 
@@ -226,7 +227,7 @@ class Recording:
         patches = Patches(lambda: [(o, name, observing.handled_by(h)) for o, name, h in handlers])
         token = interceptor.set(self._our_operator)
         try:
-            with observing.entry_points, patches, observing.observed_by(self):
+            with observing.entry_points, patches, observed_by(self):
                 yield
         finally:
             interceptor.reset(token)

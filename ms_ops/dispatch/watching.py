@@ -46,13 +46,13 @@ def watched(
     return run if eager else scopes.bracketed(function, operands, around, judge)
 
 
-def with_rule_alone(call: Call, forward: Function, rule: Function, operands: int) -> Function:
+def with_rule_alone(call: Call, forward: Function, rule: Function) -> Function:
     """As ``rules.when_eager``, but a gradient that ``rule`` cannot give raises, and is not 0.
 
     With the operands cut off, a result is tracked only through some other tensor. MindSpore's
     backward pass goes that way only if that tensor's gradient is wanted.
     """
-    count = len(call.results)
+    operands = len(call.tensor_names)
 
     def packed(*results: Any) -> Any:
         return rules.copied(results if call.returns_tuple else results[0])
@@ -65,8 +65,8 @@ def with_rule_alone(call: Call, forward: Function, rule: Function, operands: int
         got = "one that reaches a Parameter, or a tensor under differentiation, by another road"
         raise ValueError(Checks(call.name).message("primitives", TAKE_AS_ARGUMENT, got))
 
-    attach = rules.when_eager(lambda *x: packed(*x[operands:]), with_cotangents, operands + count)
-    refusing = rules.when_eager(rules.copied, refuse, 1)
+    attach = rules.when_eager(lambda *x: packed(*x[operands:]), with_cotangents)
+    refusing = rules.when_eager(rules.copied, refuse)
 
     def run(*tensors: Any) -> Any:
         if not is_recording():

@@ -16,6 +16,7 @@ from mindspore import Tensor, ops
 
 from .. import replacements
 from ..compat import autograd, context, observing, rules, source, tensors
+from ..compat.observer import observed_by, observer
 from ..spec import COMPLEX, FLOATS, INDICES, Function, Spec
 from .tape import Step, Value
 
@@ -86,7 +87,7 @@ class Graph:
 
     def run(self, *operands: Tensor) -> tuple:
         """The results, with no gradient."""
-        with autograd.compiling_aside(), observing.observed_by(None):
+        with autograd.compiling_aside(), observed_by(None):
             plain = [_plain(x) for x in operands]
             results = self._compiled(*plain)
             # A tensor has one place in the record of a gradient, so each result must be its own.
@@ -111,7 +112,7 @@ class Graph:
                 for _ in range(order + own_order):
                     kinds = (spec.dtype for spec in graph.operands)
                     graph = graph.pullback(tuple(n for n, k in enumerate(kinds) if k in CONTINUOUS))
-                with autograd.compiling_aside(), observing.observed_by(None):
+                with autograd.compiling_aside(), observed_by(None):
                     autograd.compile_only(
                         graph.function, *(tensors.zeros(*x) for x in graph.operands)
                     )
@@ -139,7 +140,7 @@ class Graph:
                 # An operand that is not tracked is returned as its own gradient, which is free.
                 return tuple(found.get(n, x) for n, x in enumerate(operands))
 
-            self._with_rules[tracked] = rules.when_eager(self._explained, rule, len(self.operands))
+            self._with_rules[tracked] = rules.when_eager(self._explained, rule)
         return self._with_rules[tracked]
 
     def __call__(self, *operands: Tensor) -> tuple:
@@ -151,10 +152,10 @@ class Graph:
         )
 
         def run(*given: Tensor) -> tuple:
-            with observing.observed_by(None):
+            with observed_by(None):
                 return (self._with_rule(tracked) if tracked else self._explained)(*given)
 
-        tape = observing.observer()
+        tape = observer()
         call = observing.Call("gradient", self, run, operands, {})
         return tape.operator(call) if tape else run(*operands)
 

@@ -7,20 +7,19 @@ from typing import Any, NoReturn
 
 import mindspore as ms
 import numpy as np
-from mindspore import Parameter, Tensor, ops
+from mindspore import Tensor, ops
 
-from ..compat import context
+from ..compat import context, writes
 from ..compat.observing import Call
 from ..compat.private import kernels
 from ..places import Place
 from .nests import leaves
 
-_REBINDS = "assign_value_cpp"
+# These give a tensor other memory, so its views keep their values.
+_REBINDS = ("assign_value_cpp", "data")
 _AUGMENTED = {
     f"__i{name}__": f"__{name}__" for name in ("add", "sub", "mul", "truediv", "floordiv", "mod")
 }
-# They update running statistics, which are not their first operand.
-_NORMS = ("BatchNorm", "SyncBatchNorm", "InstanceNorm")
 # What they write depends on no tensor.
 _FILLS = tuple(
     f"Inplace{name}"
@@ -37,17 +36,15 @@ def may_write(call: Call) -> bool:
         return "side_effect_mem" in call.callee.attrs or call.name == "BatchNormExt"
     # Elsewhere these methods are Python, which ends in a rebinding if it changes anything.
     on_ascend = is_named_in_place(call.name) and context.device() == "Ascend"
-    return on_ascend or call.name in (_REBINDS, "copy_")
+    return on_ascend or call.name in (*_REBINDS, "copy_")
 
 
 def written_by(call: Call) -> tuple[list[Tensor], bool]:
     """The tensors that a call may change, the chief one first, and whether their views change."""
     tensors = list(leaves((call.arguments, call.keywords), Tensor))
-    if call.name.startswith(_NORMS):
-        return tensors[3:5], False
-    is_primitive = isinstance(call.callee, ops.Primitive)
-    others = [x for x in tensors[1:] if is_primitive and isinstance(x, Parameter)]
-    return tensors[:1] + others, call.name != _REBINDS
+    if not isinstance(call.callee, ops.Primitive):
+        return tensors[:1], call.name not in _REBINDS
+    return writes.written_by(call.name, tensors), not call.name.startswith(writes.NORMS)
 
 
 def _taken(source: Tensor, positions: Tensor, otherwise: Tensor) -> Tensor:
@@ -66,7 +63,7 @@ def _with_items(target: Tensor, index: Any, value: Any) -> Tensor:
 def out_of_place(call: Call) -> Tensor:
     """What a call leaves in its first operand, computed by calls that change nothing."""
     (target, *others), name = call.arguments, call.name
-    if name == _REBINDS:
+    if name in _REBINDS:
         return others[0]
     if name == "__setitem__":
         return _with_items(target, *others)

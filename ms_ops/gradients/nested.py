@@ -12,6 +12,7 @@ from mindspore import Parameter, Tensor, ops
 
 from ..compat import autograd, eager, observing
 from ..compat.autograd import Request
+from ..compat.observer import observed_by, observer
 from ..spec import Function
 from . import sweep
 from .nests import leaves, mapped, paired
@@ -37,10 +38,10 @@ class _Recorded:
                 f"For 'grad', the 'grad_position' must be below the number of arguments, "
                 f"{len(given)}, but got {request.positions}."
             )
-        outer = observing.observer()
+        outer = observer()
         self.tape = tape = outer if isinstance(outer, Tape) else Tape()
         _scope.observe_until_the_end()
-        with observing.observed_by(tape):
+        with observed_by(tape):
             self.since = autograd.age(tape.variable(_ANY))
             self.inputs = []
             for position in positions:

@@ -14,7 +14,8 @@ from mindspore import Parameter, Tensor, ops
 
 from .. import places
 from ..compat import autograd, eager, rules
-from ..compat.observing import Call, observed_by
+from ..compat.observer import observed_by
+from ..compat.observing import Call
 from ..spec import Function
 from . import in_place, mapping
 from .nests import leaves, mapped
