@@ -21,7 +21,7 @@ from typing import Any, Callable
 from mindspore import nn, ops
 
 from ..spec import agree
-from . import context, scopes
+from . import context, precision, scopes
 from .eager import is_recording
 from .private import find
 
@@ -136,6 +136,7 @@ def _maybe_built_in() -> set[str]:
     return {name for name in names if device in _replaced[name]}
 
 
+@precision.cells_noted()
 @scopes.closed_afterwards()
 def _compile(executor: Any, original: Function, *arguments: Any) -> Any:
     with contextlib.nullcontext() if _Listing.was_read else _listed():

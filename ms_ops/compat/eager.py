@@ -11,9 +11,8 @@ import functools
 import os
 import sys
 import threading
-import traceback
 from collections.abc import Iterator
-from types import CodeType, FrameType
+from types import FrameType
 from typing import Any, Callable
 
 from mindspore import Tensor
@@ -45,14 +44,24 @@ launch_lock = threading.RLock()
 os.register_at_fork(after_in_child=launch_lock._at_fork_reinit)  # type: ignore[attr-defined]
 
 
-def _pushed_by(frame: FrameType, guard: CodeType) -> Iterator[Any]:
+def precisions_pushed(frame: FrameType) -> Iterator[Any]:
     """The precisions of the Cells and guarded calls that are running, innermost first."""
-    for caller, _ in traceback.walk_stack(frame):
-        if caller.f_code is guard:
+    caller: FrameType | None = frame
+    while caller:
+        if caller.f_code is _GUARD:
             yield _AS_GIVEN
         elif caller.f_code.co_name == "_complex_call":
             precision = caller.f_locals["self"].mixed_precision_type
             yield from () if precision is None else (precision,)
+        caller = caller.f_back
+
+
+def replace_precisions(precisions: list[Any]) -> None:
+    """Puts these in the place of as many, innermost first."""
+    for _ in precisions:
+        _set_precision(_AS_GIVEN, False)
+    for precision in reversed(precisions):
+        _set_precision(precision, True)
 
 
 def guard_eager_call(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -70,13 +79,16 @@ def guard_eager_call(function: Callable[..., Any]) -> Callable[..., Any]:
             except BaseException:
                 # Some errors empty MindSpore's stack of precisions, and popping an empty stack
                 # crashes. So what the callers will pop is pushed again, on top of what is left.
-                for precision in reversed(list(_pushed_by(sys._getframe(1), run.__code__))):
+                for precision in reversed(list(precisions_pushed(sys._getframe(1)))):
                     _set_precision(precision, True)
                 raise
             _set_precision(_AS_GIVEN, False)
             return result
 
     return run
+
+
+_GUARD = guard_eager_call(bool).__code__
 
 
 class _SharedKernels:

@@ -15,15 +15,12 @@ from mindspore import Parameter
 
 from . import source
 from .patches import Patch, Patches
-from .private import IS_BEFORE_2_9, find
+from .private import parser
 from .tensors import unchanged
 from .tracing import TraceTime
 
 Function = Callable[..., Any]
 
-_parser = find(
-    "mindspore:_extends.parse" if IS_BEFORE_2_9 else "mindspore:graph._parse", "your operators"
-)
 _numbers = itertools.count()
 
 
@@ -57,7 +54,7 @@ def _noting_reads(original: property) -> property:
 
 
 def _listed() -> Iterator[Patch]:
-    yield _parser, "get_object_key", _keyed_by_scope
+    yield parser, "get_object_key", _keyed_by_scope
     yield Parameter, "name", _noting_reads
 
 

@@ -8,7 +8,7 @@ import mindspore as ms
 import numpy as np
 from mindspore import Tensor, ops
 
-from ..dispatch import Checks, Form, Op, operator
+from ..dispatch import Checks, Form, Op, kept_wide, operator
 from ..lowering import Device, device_of, prims
 from ..spec import FLOATS, INTEGERS, Function, Spec, Target, is_dynamic, is_empty, sum_dtype
 from .broadcast import broadcast_like, multiply, sum_like
@@ -181,4 +181,5 @@ def token_nll(
         >>> round(total.item(), 4), count.item()
         (2.7726, 2)
     """
-    return _token_nll(logits, labels, mask, shift, ignore_index, backend="primitives")
+    total, count = _token_nll(logits, labels, mask, shift, ignore_index, backend="primitives")
+    return kept_wide(total), count

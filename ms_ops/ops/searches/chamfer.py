@@ -9,7 +9,7 @@ import mindspore as ms
 import numpy as np
 from mindspore import Tensor, ops
 
-from ...dispatch import Checks, Composite, NativeKernel, Op, operator
+from ...dispatch import Checks, Composite, NativeKernel, Op, kept_wide, operator
 from ...lowering import Device, Lowered, device_of, prims
 from ...spec import Function, Spec, Target, sum_dtype
 from ..broadcast import multiply
@@ -176,4 +176,6 @@ def chamfer_distance(
         >>> ms_ops.chamfer_distance(ms.Tensor([[[0.0], [3.0]]]), ms.Tensor([[[1.0]]])).tolist()
         [3.5]
     """
-    return _chamfer_distance(a, b, a_lengths, b_lengths, squared, one_way, backend=backend)
+    return kept_wide(
+        _chamfer_distance(a, b, a_lengths, b_lengths, squared, one_way, backend=backend)
+    )

@@ -15,6 +15,7 @@ from ...dispatch import (
     Integers,
     NativeKernel,
     Op,
+    kept_wide,
     operator,
 )
 from ...lowering import Looping
@@ -239,9 +240,9 @@ def knn_point(
         ([[[0.0, 4.0]]], [[[2, 1]]])
     """
     squared, idx = _knn_point(k, xyz, queries, lengths, differentiable, backend=backend)
-    return (
-        with_gradient(xyz, queries, idx, squared, backend=backend) if differentiable else squared
-    ), idx
+    if differentiable:
+        squared = with_gradient(xyz, queries, idx, squared, backend=backend)
+    return kept_wide(squared), idx
 
 
 def three_nn(
@@ -270,6 +271,6 @@ def three_nn(
         RuntimeError: A length is out of range.
     """
     squared, idx = _three_nn(known, queries, lengths, differentiable, backend=backend)
-    return (
-        with_gradient(known, queries, idx, squared, backend=backend) if differentiable else squared
-    ), idx
+    if differentiable:
+        squared = with_gradient(known, queries, idx, squared, backend=backend)
+    return kept_wide(squared), idx

@@ -12,8 +12,10 @@ from ...dispatch import (
     Composite,
     NativeKernel,
     Op,
+    kept_wide,
     needs_gradient,
     operator,
+    widened,
 )
 from ...lowering import Device, device_of, prims
 from ...spec import FLOATS, Function, Spec, Target, is_dynamic, sum_dtype
@@ -200,7 +202,7 @@ def complex_multiply(a: Tensor, b: Tensor, *, backend: str | None = None) -> Ten
         >>> ms_ops.complex_multiply(ms.Tensor([1.0, 2.0]), ms.Tensor([3.0, 4.0])).tolist()
         [-5.0, 10.0]
     """
-    return _complex_multiply(a, b, backend=backend)
+    return kept_wide(_complex_multiply(widened(a), widened(b), backend=backend))
 
 
 def complex_abs(z: Tensor, *, backend: str | None = None) -> Tensor:
@@ -217,7 +219,7 @@ def complex_abs(z: Tensor, *, backend: str | None = None) -> Tensor:
         >>> ms_ops.complex_abs(ms.Tensor([[3.0, 4.0]])).tolist()
         [5.0]
     """
-    return _complex_abs(z, backend=backend)
+    return kept_wide(_complex_abs(widened(z), backend=backend))
 
 
 def complex_angle(z: Tensor, *, backend: str | None = None) -> Tensor:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from mindspore import Tensor
+from mindspore import Tensor, nn
 
 from ...dispatch import Checks, OperatorCell
 from .framing import checked_framing, checked_normalized, checked_power, checked_uncovered, spec_of
@@ -28,6 +28,10 @@ class _Framed(OperatorCell):
         )
         self.window, self.pad_mode = window, pad_mode
         self.center, self.normalized = bool(center), checked_normalized(check, normalized)
+
+    def add_flags(self, **flags: bool) -> nn.Cell:
+        """Mixed precision leaves this Cell out, because a spectrum overflows float16."""
+        return self if flags.get("fp16") else super().add_flags(**flags)
 
 
 class STFT(_Framed):

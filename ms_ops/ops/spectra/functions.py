@@ -9,7 +9,7 @@ import mindspore as ms
 import numpy as np
 from mindspore import Tensor, ops
 
-from ...dispatch import Checks, Composite, Op, operator
+from ...dispatch import Checks, Composite, Op, kept_wide, operator, widened
 from ...lowering import device_of, prims
 from ...lowering.dft import from_complex, to_complex
 from ...spec import COMPLEX, UNKNOWN, Function, Spec, Target, sum_dtype
@@ -201,7 +201,7 @@ def stft(
         [[10.0, 0.0], [-2.0, 2.0], [-2.0, 0.0]]
     """
     options = (n_fft, hop_length, win_length, center, pad_mode, normalized)
-    return _stft(x, options, window, return_complex, backend=backend)
+    return kept_wide(_stft(widened(x), options, window, return_complex, backend=backend))
 
 
 def spectrogram(
@@ -240,7 +240,7 @@ def spectrogram(
         [[100.0], [8.0], [4.0]]
     """
     options = (n_fft, hop_length, win_length, center, pad_mode, normalized)
-    return _spectrogram(x, options, window, power, backend=backend)
+    return kept_wide(_spectrogram(widened(x), options, window, power, backend=backend))
 
 
 def istft(
