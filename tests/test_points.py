@@ -2,6 +2,7 @@
 
 import mindspore as ms
 import numpy as np
+import onnxruntime
 import pytest
 from mindspore import Tensor
 
@@ -294,3 +295,31 @@ def test_a_repeated_eager_search_is_compiled_once(monkeypatch):
         assert_same(ms.grad(search, 1)(*tensors([xyz, queries])), expected.asnumpy())
         assert len(compiled) == compiles
     assert_same(search(*tensors([xyz, queries])), reference.knn_point(4, xyz, queries))
+
+
+class TakeRows(ms.nn.Cell):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def construct(self, points, index):
+        return self.function(points, index, backend="primitives")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_a_negative_index_raises_in_a_graph_and_in_onnx(dtype, graph_mode):
+    points, good = np.arange(12, dtype=np.float32).reshape(1, 4, 3), np.array([[0, 3]], dtype)
+    index, cell = ms.Tensor(np.array([[0, -1]], dtype)), TakeRows(ms_ops.gather_point)
+    ms.export(cell, ms.Tensor(points), ms.Tensor(good), file_name="rows", file_format="ONNX")
+    with pytest.raises(RuntimeError, match="-1"):
+        cell(ms.Tensor(points), index).asnumpy()
+    assert index.tolist() == [[0, -1]]
+    session = onnxruntime.InferenceSession("rows.onnx")
+    names = [spec.name for spec in session.get_inputs()]
+    assert (
+        session.run(None, dict(zip(names, (points, good))))[0].tolist() == points[:, ::3].tolist()
+    )
+    for bad in (-1, -4, np.iinfo(dtype).min, 4):
+        with pytest.raises(Exception, match="[Oo]ut of range"):
+            session.run(None, dict(zip(names, (points, np.array([[0, bad]], dtype)))))

@@ -27,6 +27,7 @@ MOST_EAGER_ROUNDS = 16
 
 _BITS = {ms.float32: ms.int32, ms.float64: ms.int64}
 _angle, _complex, _greater, _relu = ops.Angle(), ops.Complex(), ops.Greater(), ops.ReLU()
+_negated = ops.Neg()
 _gather_nd, _segment_sum = ops.GatherNd(), unrolled(ops.UnsortedSegmentSum())
 # It selects, and gives +0 at NaN. Its operands have one shape.
 _relu_grad = unrolled(kernels.ReluGrad())
@@ -74,7 +75,9 @@ class Cpu(Device):
         """GatherD stops at an int64 that Gather would truncate, and GatherNd at a negative."""
         flat = prims.reshape(values, (-1,))
         table = prims.cast(self.arange(0, bound, 1), ms.int32)
-        narrow = prims.minimum(prims.cast(flat, ms.int32), prims.take_along(table, 0, flat))
+        # GatherD overwrites a negative index with its wrapped value, so it gets a copy.
+        checked = prims.take_along(table, 0, _negated(_negated(flat)))
+        narrow = prims.minimum(prims.cast(flat, ms.int32), checked)
         return _gather_nd(table, prims.expand(narrow, 1))
 
     def checked_indices(self, values: Tensor, bound: Any) -> Any:
