@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 import warnings
 import weakref
@@ -94,6 +95,32 @@ def _is_set(mask: Tensor) -> Tensor:
     return ops.cast(mask, ms.float32) != 0
 
 
+def _predicted_from_real(attention_mask: Tensor) -> Tensor:
+    """A token counts only if it and the position that predicts it are both real."""
+    mask = ops.cast(attention_mask, ms.float32)
+    earlier = ops.gather(mask, (ops.arange(mask.shape[-1]) - 1).clip(0), -1)
+    return ops.logical_and(mask != 0, earlier != 0)
+
+
+def _takes_mask_by_name(network: Any) -> bool:
+    """Whether it names ``attention_mask``, and elsewhere than as its second parameter."""
+    call = network.construct if isinstance(network, nn.Cell) else network
+    if getattr(call, "__func__", None) is nn.Cell.construct:
+        call = getattr(network, "forward", call)
+    try:
+        parameters = inspect.signature(call).parameters
+    except ValueError:  # a function written in C
+        return False
+    kinds = [parameter.kind for parameter in parameters.values()]
+    if "attention_mask" in parameters:
+        is_second = list(parameters).index("attention_mask") == 1
+        return not is_second or kinds[1] == inspect.Parameter.KEYWORD_ONLY
+    # A wrapper, such as amp's, hands every argument on.
+    inner = list(network.cells()) if isinstance(network, nn.Cell) else []
+    is_wrapper = kinds == [inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD]
+    return is_wrapper and len(inner) == 1 and _takes_mask_by_name(inner[0])
+
+
 def _largest(value: Any) -> float | None:
     """The largest entry, or None if NumPy cannot read any or one is negative."""
     if (
@@ -126,7 +153,8 @@ class WithPerplexity(nn.Cell):
     It returns :func:`token_nll` of the network's logits. The network's parameters keep their names.
 
     Args:
-        network: Takes the input ids, and then the attention mask if ``columns`` has one.
+        network: Takes the input ids, and the attention mask if ``columns`` has one: as
+            ``attention_mask`` if it names that, and else as its second argument.
         shift: Whether position t predicts token t + 1. It is on here, and off in ``token_nll``.
         ignore_index: A label that is not scored.
         columns: The names of the inputs in order, out of "input_ids", "attention_mask", "labels"
@@ -154,11 +182,15 @@ class WithPerplexity(nn.Cell):
             raise TypeError(_check.message("network", "be a Cell", repr(network)))
         if not (logits is None or isinstance(logits, str) or is_integer(logits)):
             raise TypeError(_check.message("logits", "be an index or a name", repr(logits)))
-        self.network = network
+        self.network, self.mask_by_name = network, _takes_mask_by_name(network)
         self.shift = _check.flag("shift", shift)
         self.ignore_index = _check.integer("ignore_index", ignore_index)
         self.columns = None if columns is None else _checked_columns(columns)
         self.logits = logits if logits is None or isinstance(logits, str) else int(logits)
+
+    def __setstate__(self, state: Any) -> None:
+        super().__setstate__(state)
+        self.mask_by_name = _takes_mask_by_name(self.network)
 
     def __call__(self, *inputs: Any, **named: Any) -> Any:
         if self.columns is None and _looks.get(self, 0) < _BATCHES_LOOKED_AT:
@@ -195,13 +227,13 @@ class WithPerplexity(nn.Cell):
             labels, mask = named.get("labels", input_ids), named.get("loss_mask")
         if attention_mask is None:
             output = self.network(input_ids)
+        elif self.mask_by_name:
+            output = self.network(input_ids, attention_mask=attention_mask)
         else:
             output = self.network(input_ids, attention_mask)
-            mask = (
-                attention_mask
-                if mask is None
-                else ops.logical_and(_is_set(mask), _is_set(attention_mask))
-            )
+        if attention_mask is not None:
+            real = _predicted_from_real(attention_mask) if self.shift else _is_set(attention_mask)
+            mask = real if mask is None else ops.logical_and(_is_set(mask), real)
         logits = (
             _opaque_logits(output, self.logits, input_ids)
             if _is_opaque(output)

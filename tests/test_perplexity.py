@@ -2,6 +2,7 @@
 
 import collections
 import math
+import pickle
 import warnings
 
 import mindspore as ms
@@ -213,7 +214,8 @@ def test_columns(mode, columns):
     data = {"input_ids": IDS, "attention_mask": ATTENTION, "labels": LABELS, "loss_mask": MASK}
     attends = "attention_mask" in columns
     logits = TABLE[IDS] * (ATTENTION.sum(1)[:, None, None] if attends else 1)
-    mask = (ATTENTION if attends else np.ones_like(IDS)) * (MASK if "loss_mask" in columns else 1)
+    real = ATTENTION * np.roll(ATTENTION, 1, 1)
+    mask = (real if attends else np.ones_like(IDS)) * (MASK if "loss_mask" in columns else 1)
     network = ms_ops.WithPerplexity(LanguageModel(), columns=columns)
     labels = LABELS if "labels" in columns else IDS
     assert evaluated(network, *(data[name] for name in columns)) == perplexity_of(
@@ -303,3 +305,27 @@ def test_second_derivative_is_the_covariance_of_the_softmax(mode):
             chances = np.exp(logits[b, t]) / np.exp(logits[b, t]).sum()
             wanted[b, t] = (np.diag(chances) - np.outer(chances, chances)) @ direction[b, t]
     assert_same(ms.grad(Call(slope))(Tensor(logits)), wanted, 1e-10)
+
+
+class LikeGpt2(nn.Cell):
+    def construct(self, input_ids, past_key_values=None, attention_mask=None):
+        logits = ops.gather(Tensor(TABLE), input_ids, 0)
+        return (
+            logits * attention_mask.astype(ms.float32).max()
+            if past_key_values is None
+            else logits * 0
+        )
+
+
+@pytest.mark.parametrize("wrapped", ["bare", "amp", "pickled"])
+def test_padding_may_lie_anywhere_and_the_mask_goes_by_name(mode, wrapped):
+    network = ms.amp.auto_mixed_precision(LikeGpt2(), "O2") if wrapped == "amp" else LikeGpt2()
+    score = ms_ops.WithPerplexity(network, columns=["input_ids", "attention_mask"])
+    if wrapped == "pickled":
+        del score.mask_by_name  # as in an older release
+        score = pickle.loads(pickle.dumps(score))
+    sentences = np.array([[3, 1, 4], [2, 5, 0]])
+    total, count, _ = expected(TABLE[sentences], sentences, shift=True)
+    for ids in ([3, 1, 4, 6, 2, 5, 0, 6], [6, 3, 1, 4, 6, 2, 5, 0], [3, 1, 4, 6, 6, 2, 5, 0]):
+        found = score(Tensor([ids]), Tensor([ids]) != 6)
+        assert_same(found, (np.float32(total), np.int32(count)), 1e-3)

@@ -321,5 +321,5 @@ def test_a_negative_index_raises_in_a_graph_and_in_onnx(dtype, graph_mode):
         session.run(None, dict(zip(names, (points, good))))[0].tolist() == points[:, ::3].tolist()
     )
     for bad in (-1, -4, np.iinfo(dtype).min, 4):
-        with pytest.raises(Exception, match="[Oo]ut of range"):
+        with pytest.raises(Exception, match=r"[Oo]ut of range"):
             session.run(None, dict(zip(names, (points, np.array([[0, bad]], dtype)))))
