@@ -1,8 +1,11 @@
 """Parametrises tests by the table of sample calls."""
 
+import numpy as np
 import pytest
+from mindspore import nn
 
-from ms_ops.samples.cases import CASES
+import ms_ops
+from ms_ops.samples.cases import CASES, Case
 
 
 def _parametrised(pairs):
@@ -37,6 +40,28 @@ def over_routes(cases):
     )
 
 
+class SummedLoss(nn.Cell):
+    def __init__(self, backend):
+        super().__init__()
+
+    def construct(self, logits, labels):
+        return ms_ops.token_nll(logits, labels)[0]
+
+
+def _summed_loss(logits, labels):
+    picked = np.take_along_axis(logits, labels[..., None], -1)
+    return (np.log(np.exp(logits).sum(-1, keepdims=True)) - picked).sum()
+
+
+# It takes no back end, so it is in no table of the package's.
+TOKEN_NLL = Case(
+    "token_nll-sum",
+    SummedLoss,
+    _summed_loss,
+    lambda draw, grown: [draw.floats(3, 4), draw.ints(0, 4, 3)],
+    (0,),
+    rtol=1e-6,
+)
 DIFFERENTIABLE = [case for case in CASES if case.differentiable]
 SEARCHES = [case for case in CASES if not case.differentiable]
 NOT_IN_ONNX = {

@@ -20,6 +20,7 @@ from .cases import (
     NOT_IN_ONNX,
     ONE_EACH,
     ONE_EACH_DIFFERENTIABLE,
+    TOKEN_NLL,
     over,
     over_routes,
 )
@@ -142,15 +143,36 @@ def test_vmap(case, backend, monkeypatch):
         assert_same(got, [np.stack(result) for result in results], case.rtol)
 
 
-@over_routes(ONE_EACH_DIFFERENTIABLE)
-def test_vmap_of_grad(case, backend, mode):
+@over_routes([*ONE_EACH_DIFFERENTIABLE, TOKEN_NLL])
+def test_vmap_of_grad(case, backend, mode, monkeypatch):
+    """With the power 1 the cotangent is a constant, which vmap does not batch."""
+    monkeypatch.delenv("MS_DEV_JIT_SYNTAX_LEVEL")
     in_axes = (0,) * len(case.inputs())
     samples, inputs = batched(case, in_axes)
-    gradient = ms.grad(Quartic(case.cell(backend=backend)), case.differentiable)
-    gradients = finish(ms.vmap(gradient, in_axes)(*inputs))
-    for number, sample in enumerate(samples):
-        rows = [gradient[number] for gradient in gradients]
-        assert_gradients(case, sample, dict(zip(case.differentiable, rows)))
+    cell = case.cell(backend=backend)
+    for power, network in ((1, cell), (4, Quartic(cell))):
+        gradients = finish(ms.vmap(ms_ops.grad(network, case.differentiable), in_axes)(*inputs))
+        for number, sample in enumerate(samples):
+            rows = dict(zip(case.differentiable, (gradient[number] for gradient in gradients)))
+            assert_gradients(case, sample, rows, power=power)
+
+
+@over([*ONE_EACH_DIFFERENTIABLE, TOKEN_NLL])
+def test_jacrev_of_grad(case, backend, mode, monkeypatch):
+    monkeypatch.delenv("MS_DEV_JIT_SYNTAX_LEVEL")
+    arrays, position = case.inputs(), case.differentiable[-1]
+    cell = Quartic(OneInput(case.cell(backend=backend), arrays, position))
+    directions = [np.abs(case.inputs(seed=seed)[position]) for seed in (1, 2)]
+    x, first, second = tensors([arrays[position], *directions])
+
+    def in_a_plane(t):
+        return cell(x + t[0] * first + t[1] * second)
+
+    expected = [
+        [numeric(case, arrays, [(position, a), (position, b)]) for b in directions]
+        for a in directions
+    ]
+    assert_same(ms.jacrev(ms_ops.grad(in_a_plane))(ms.ops.zeros(2)), np.float32(expected), 1e-3)
 
 
 @over([case for case in ONE_EACH_DIFFERENTIABLE if len(case.inputs()) > 1])
@@ -480,3 +502,13 @@ def test_cells_copy_pickle_and_hold_no_state(case, backend, mode):
     for twin in (copy.deepcopy(cell), pickle.loads(pickle.dumps(cell))):
         assert twin.backend == backend
         assert_same(twin(*tensors(arrays)), case.reference(*arrays), case.rtol)
+
+
+def test_vmap_over_a_result_that_is_a_constant(backend, graph_mode, monkeypatch):
+    monkeypatch.delenv("MS_DEV_JIT_SYNTAX_LEVEL")
+    i, x = ms.Tensor([[0.0, 1.0]]), np.arange(12, dtype=np.float32).reshape(2, 3, 2)
+
+    def turned(z):
+        return ms_ops.complex_multiply(i, z, backend=backend)
+
+    assert_same(Call(ms.vmap(turned))(ms.Tensor(x)), x[..., ::-1] * np.float32([-1, 1]))

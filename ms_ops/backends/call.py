@@ -83,7 +83,9 @@ class Call:
             return self.function(
                 *(f"{name} = {rules.loaded_operand(name)}" for name in self.tensor_variables),
                 f"out = forward({', '.join(stopped)})",
-                *map(rules.read_before_change, self.tensor_variables),
+                *rules.read_before_change(
+                    self.tensor_variables, "out", results and [True] * results
+                ),
                 f"return attach(out, {given})",
                 attach=attach,
                 forward=forward,
