@@ -12,7 +12,16 @@ from mindspore import Tensor, nn, ops
 
 import ms_ops
 
-from .helpers import Call, Gradients, assert_same, backends_in, finish, fixed_arity, tensors
+from .helpers import (
+    Call,
+    Gradients,
+    assert_same,
+    backends_in,
+    finish,
+    fixed_arity,
+    run_script,
+    tensors,
+)
 
 RNG = np.random.default_rng(0)
 LOGITS = (RNG.integers(-64, 64, (5, 7, 11)) / 8).astype(np.float32)
@@ -329,3 +338,20 @@ def test_padding_may_lie_anywhere_and_the_mask_goes_by_name(mode, wrapped):
     for ids in ([3, 1, 4, 6, 2, 5, 0, 6], [6, 3, 1, 4, 6, 2, 5, 0], [3, 1, 4, 6, 6, 2, 5, 0]):
         found = score(Tensor([ids]), Tensor([ids]) != 6)
         assert_same(found, (np.float32(total), np.int32(count)), 1e-3)
+
+
+@pytest.mark.slow
+def test_a_new_length_keeps_little_memory():
+    script = """
+        import gc, mindspore as ms, ms_ops, numpy as np
+        def kilobytes_after(lengths):
+            for n in lengths:
+                x, ids = ms.Tensor(np.ones((1, n, 5), "f4")), ms.Tensor(np.ones((1, n), "i4"))
+                ms.grad(lambda x: ms_ops.token_nll(x, ids, shift=True)[0])(x).asnumpy()
+            gc.collect()
+            return int(open("/proc/self/statm").read().split()[1]) * 4
+        ms.set_context(pynative_synchronize=True)
+        start = kilobytes_after(range(4, 24))
+        print((kilobytes_after(range(24, 124)) - start) / 100)
+    """
+    assert float(run_script(script, env={"GLIBC_TUNABLES": ""}).stdout) < 150

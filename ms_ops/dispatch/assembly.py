@@ -161,8 +161,12 @@ def _with_casts_and_stops(
     )
 
 
+def _shares_kernels(op: Op, call: Call) -> bool:
+    return op.rarely_repeats and call.target.eager and call.target.device == "CPU"
+
+
 def _for_eager_use(function: Function, op: Op, call: Call, backend: str) -> Function:
-    if backend == "native":
+    if backend == "native" or _shares_kernels(op, call):
         function = eager.from_shared_kernel_at_first(function, _CALLS_OF_A_RARE_SHAPE)
     guarded = eager.guard_eager_call(function)
     if op.check_values and backend != "native" and context.computes_values():
@@ -284,6 +288,9 @@ def assemble(
         call, watch = _watched(op, call, backend if request.named == "primitives" else None)
     elif op.backward and (op.native or op.akg or op.cann):
         call = _with_backend_handed_to_rule(call, request, backend)
+    if _shares_kernels(op, call):
+        rule = eager.from_shared_kernel_at_first(call.rule, _CALLS_OF_A_RARE_SHAPE)
+        call = dataclasses.replace(call, rule=rule)
     copies = backend == "primitives" and not request.target.eager
     given = expansion.flattened(Checks(name), arguments)
     function = _with_casts_and_stops(_on_backend(backend, op, call, watch), op, call, given, copies)

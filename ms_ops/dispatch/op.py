@@ -64,6 +64,8 @@ class Op:
             bad. It runs before an eager call on ``primitives``, where no kernel checks them.
         onnx_lacks: What MindSpore's ONNX exporter would need for ``primitives``, if it lacks any.
         graph_warning: The text of a warning to give if the call is compiled.
+        rarely_repeats: Whether most eager calls come with a new shape. It promises that no step of
+            ``primitives`` or ``backward`` fails on values that pass ``check_values``.
         hints: What the checker needs to know of one of this package's operators.
     """
 
@@ -78,3 +80,4 @@ class Op:
     onnx_lacks: str | None = None
     graph_warning: str | None = None
     hints: CheckerHints = CheckerHints()  # noqa: RUF009
+    rarely_repeats: bool = False

@@ -147,6 +147,7 @@ def _token_nll(
         primitives=Form(_forward(logits, targets, device), may_return_view=False),
         backward=_backward(logits, targets, device),
         check_values=check_values,
+        rarely_repeats=True,
     )
 
 
