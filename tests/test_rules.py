@@ -235,9 +235,8 @@ def test_a_wrong_rule_that_can_no_longer_be_replaced_raises(earlier):
     assert re.findall("second (.*)", done.stdout) == ["True"] * 2
 
 
-def test_no_wrong_first_derivative_is_silent_after_a_late_import():
+def test_no_wrong_derivative_is_silent_after_a_late_import():
     script = """
-        import warnings
         import mindspore as ms, pytest
         from mindspore import ops
         def earlier(x):
@@ -246,35 +245,50 @@ def test_no_wrong_first_derivative_is_silent_after_a_late_import():
         import ms_ops
 
         x, normalize = ms.Tensor([[0.03], [-0.04]]), ops.L2Normalize(0, 1e-2)
-        def selu(x):
+        def SeLU(x):
             return ops.selu(x)
-        def pad(x):
+        def PadV3(x):
             return ops.pad(x, (1, 1)) * 2
         def L2Normalize(x):
             return normalize(x)
+        def ProdExt(x):
+            return ops.prod(x, 0)
+        def SoftmaxCrossEntropyWithLogits(x):
+            return ops.SoftmaxCrossEntropyWithLogits()(x.T, ops.ones((1, 2)) / 2)[0]
         def harmless(x):
-            return ops.pad(ops.elu(x.T), (1, 1), "reflect")[:, 1:] ** 2
+            return ops.pad(ops.elu(x.T), (1, 1), "reflect")[:, 1:] ** 2 + ProdExt(x)
         def compiled(function):
             def gradient(x):
                 return ms_ops.grad(function)(x)
             return ms.jit(gradient)(x)
-        def message(function):
-            return f"rule for {function.__name__} .*Import ms_ops first"
+        def refused(function):
+            return pytest.raises(RuntimeError, match=f"for {function.__name__} .*ms_ops first")
 
-        for function in (selu, pad, L2Normalize):
-            with pytest.warns(RuntimeWarning, match=message(function)):
-                ms_ops.grad(ms.jit(function))(x)
-        for function in (selu, pad):
-            with pytest.raises(RuntimeError, match=message(function)):
+        for function in (SeLU, PadV3, L2Normalize):
+            with refused(function):
                 compiled(function)
-        with pytest.warns(RuntimeWarning, match=message(L2Normalize)):
-            compiled(L2Normalize)
-        warnings.simplefilter("error", RuntimeWarning)
+            with refused(function):
+                ms_ops.grad(ms.jit(function))(x)
+        for function in (ProdExt, SoftmaxCrossEntropyWithLogits):
+            with refused(function):
+                compiled(ms_ops.grad(function))
+            with refused(function):
+                ms_ops.grad(ms_ops.grad(function))(x)
         assert ms_ops.grad(L2Normalize)(x).asnumpy() == pytest.approx(10)
         assert compiled(harmless).tolist() == ms_ops.grad(ms.jit(harmless))(x).tolist()
-        ms.jit(pad)(x), ms.jit(selu)(x)
+        ms.jit(PadV3)(x), ms.jit(SeLU)(x)
     """
     run_script(script)
+
+
+def test_a_bare_import_turns_no_error_into_a_wrong_number():
+    script = """
+        import mindspore as ms, ms_ops
+        def selu(x):
+            return ms.ops.selu(x)
+        print(ms.jvp(selu, ms.Tensor([-2.0]), ms.Tensor([1.0]))[1].item())
+    """
+    assert float(run_script(script).stdout) == pytest.approx(0.2379, 1e-3)
 
 
 def documented():

@@ -28,6 +28,9 @@ _Jit = find(f"{ms.jit.__module__}:_JitExecutor", _FEATURE)
 _executor = find("mindspore.ops.primitive:_pynative_executor", _FEATURE)
 # (positions, weights, gradients) -> the result under return_ids.
 with_ids = find("mindspore.ops.composite.base:_combine_with_ids", _FEATURE)
+# Whether mindspore.vjp keeps its forward pass for its pullback. Older releases run it again.
+VJP_RECORDS = hasattr(_GRAD_FUNCTIONS, "_pynative_func_grad_forward")
+_RECORDER = "_pynative_func_grad_forward" if VJP_RECORDS else "_pynative_forward_run"
 
 Function = Callable[..., Any]
 
@@ -45,6 +48,17 @@ def is_in_backward_pass() -> bool:
     """Whether MindSpore is calling a backward rule that is written in Python."""
     backward = type(_executor).grad.__code__
     return any(frame.f_code is backward for frame, _ in traceback.walk_stack(sys._getframe()))
+
+
+def gradients_in_progress() -> int:
+    """How many of MindSpore's own eager gradients are recording this call."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    recorders = sum(
+        frame.f_code.co_name == _RECORDER and frame.f_globals["__name__"].startswith("mindspore.")
+        for frame in frames
+    )
+    # Cell.set_grad records too, with no such frame.
+    return max(recorders, 1) if is_recording() else 0
 
 
 def origin(tensor: Tensor) -> Hashable:
@@ -196,7 +210,7 @@ class InnerGradients(threading.local):
             yield ops.GradOperation, "__call__", self._call
             yield _Grad, "__call__", self._call
             # Where these two are missing, mindspore.vjp goes through _Grad.
-            if hasattr(_GRAD_FUNCTIONS, "_pynative_func_grad_forward"):
+            if VJP_RECORDS:
                 yield _GRAD_FUNCTIONS, "_pynative_func_grad_forward", self._vjp_forward
                 yield _GRAD_FUNCTIONS, "_pynative_func_grad_backward", self._vjp_backward
 

@@ -6,7 +6,7 @@ first compiled gradient. Only the correction of a first derivative waits for ``e
 
 from __future__ import annotations
 
-from ...compat import bprops
+from ...compat import compiles
 from . import (  # noqa: F401
     activations,
     audit,
@@ -23,7 +23,7 @@ from . import (  # noqa: F401
     spectral,
 )
 
-bprops.prepare()
+compiles.prepare()
 
 
 def enable_gradient_rules() -> None:
@@ -38,4 +38,4 @@ def enable_gradient_rules() -> None:
         0.238
     """
     corrections.Switch.is_on = True
-    bprops.audit_graphs(audit.report_wrong_rules)
+    compiles.audit_graphs(audit.refuse_wrong_rules)

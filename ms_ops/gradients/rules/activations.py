@@ -151,7 +151,7 @@ def _swiglu(dy: Tensor, x: Tensor, axis: int) -> Tensor:
     return kernels.Concat(axis)((dy * value * _silu_slope(gate), dy * gate * sigmoid(gate)))
 
 
-@by_hand("PowTensorScalar", replaces=EVERYWHERE)
+@by_hand("PowTensorScalar", replaces=EVERYWHERE.wrong(None))
 def _power(x: Any, exponent: Any, out: Any) -> Function:
     """The built-in rule refuses the exponents that other built-in rules give it."""
     power, times = kernels.PowTensorScalar(), kernels.Muls()

@@ -28,12 +28,16 @@ class Switch:
 _is_on = Constant("ms_ops_corrections", lambda _: Switch.is_on)
 
 
-@by_hand("SeLU", replaces=ON_CPU)
+@by_hand("SeLU", replaces=ON_CPU.wrong(1))
 def _selu(x: Spec, out: Spec) -> Function:
     elu_grad, times = kernels.EluGrad(), kernels.Muls()
 
     def bprop(x: Tensor, out: Tensor, dout: Tensor) -> tuple:
-        return (selu_grad(dout, out) if _is_on() else times(elu_grad(dout, out), SELU_SCALE),)
+        right = selu_grad(dout, out)
+        if _is_on():
+            return (right,)
+        # The built-in value, with a derivative that is right where MindSpore alone has none.
+        return (_with_slope_of(times(elu_grad(dout, out), SELU_SCALE), right),)
 
     return bprop
 
@@ -44,7 +48,7 @@ def _is_long(x: Tensor, axis: Any, epsilon: float) -> Tensor:
     )
 
 
-@by_hand("L2Normalize", replaces=ON_CPU)
+@by_hand("L2Normalize", replaces=ON_CPU.wrong(1))
 def _l2_normalize(x: Spec, out: Spec, *, attributes: Attributes) -> Function:
     backward, on_cpu = kernel("L2NormalizeGrad", attributes), context.device() == "CPU"
     axis, epsilon = attributes["axis"], attributes["epsilon"]

@@ -47,7 +47,7 @@ def embedded(table: Tensor, index: Tensor, unused: Any, scales_by_frequency: boo
     return rows
 
 
-@by_hand("TransposeView", replaces=EVERYWHERE)
+@by_hand("TransposeView", replaces=EVERYWHERE.wrong(None))
 def _permute(x: Spec, order: Any, out: Spec) -> Function:
     """The built-in rule returns a view, and a graph cannot differentiate a rule's view."""
 
@@ -57,7 +57,7 @@ def _permute(x: Spec, order: Any, out: Spec) -> Function:
     return bprop
 
 
-@by_hand("TransposeExtView", replaces=EVERYWHERE)
+@by_hand("TransposeExtView", replaces=EVERYWHERE.wrong(None))
 def _swap_axes(x: Spec, first: Any, second: Any, out: Spec) -> Function:
     def bprop(x: Tensor, first: int, second: int, out: Tensor, dout: Tensor) -> tuple:
         return (ops.swapaxes(dout, first, second) if dout.ndim else dout,)

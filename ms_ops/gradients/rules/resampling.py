@@ -111,7 +111,7 @@ def _crop(padding: Any, rank: int, in_pairs: bool) -> tuple:
     return starts, ends, tuple(max(-n, 0) for n in amounts)
 
 
-@by_hand("PadV3", replaces=ON_CPU)
+@by_hand("PadV3", replaces=ON_CPU.wrong(1, lambda node: node.attributes["mode"] == "constant"))
 def _pad(
     x: Spec, padding: Any, value: Any, out: Spec, *, attributes: Attributes | None
 ) -> Function:

@@ -10,12 +10,12 @@ import functools
 import inspect
 import math
 from collections.abc import Sequence
-from typing import Any, Callable
+from typing import Any, Callable, NamedTuple
 
 import mindspore as ms
 from mindspore import ops
 
-from ...compat import bprops, source, tensors
+from ...compat import bprops, ir, loaded, source, tensors
 from ...compat.tracing import TraceTime
 from ...spec import HALVES, Function, Spec, described, is_dynamic
 
@@ -25,8 +25,24 @@ Plan = Callable[[Attributes, tuple, Any], Function]
 
 # The function that stands for each backward kernel, by name.
 WRITTEN: dict[str, Function] = {}
-# For ``replaces``. Built-in rules differ by device, and most could be compared only on a CPU.
-ON_CPU, EVERYWHERE = ("CPU",), ("CPU", "Ascend", "GPU")
+
+
+class Replaces(NamedTuple):
+    """Says that a rule takes the place of a built-in one, and what is the matter with that."""
+
+    # Built-in rules differ by device, and most could be compared only on a CPU.
+    devices: tuple[str, ...]
+    # The lowest order at which the built-in rule may be silently wrong. None if it only raises.
+    wrong_from: int | None = 2
+    # Whether that holds of one call.
+    is_affected: Callable[[ir.Node], bool] = bool
+
+    def wrong(self, order: int | None, when: Callable[[ir.Node], bool] = bool) -> Replaces:
+        return Replaces(self.devices, order, when)
+
+
+ON_CPU, EVERYWHERE = Replaces(("CPU",)), Replaces(("CPU", "Ascend", "GPU"))
+REPLACED: dict[str, Replaces] = {}
 
 all_gradients = ops.GradOperation(get_all=True, sens_param=True)
 
@@ -48,7 +64,9 @@ def _names(count: int) -> list[str]:
     return [f"a{number}" for number in range(count)]
 
 
-def _declare(name: str, count: int, plan: Plan, needs_attributes: bool, **options: Any) -> None:
+def _declare(
+    name: str, count: int, plan: Plan, needs_attributes: bool, replaces: Replaces | None = None
+) -> None:
     given = ", ".join(_names(count))
 
     def getter(attributes: Attributes | None) -> Function | None:
@@ -60,7 +78,9 @@ def _declare(name: str, count: int, plan: Plan, needs_attributes: bool, **option
             planner=_Planner(name, plan, attributes),
         )
 
-    bprops.register(name, getter, **options)
+    if replaces:
+        REPLACED[name] = replaces
+    bprops.register(name, getter, replaces.devices if replaces else ())
 
 
 def _parameters(function: Function) -> tuple[list[str], list[str]]:
@@ -191,7 +211,7 @@ def by_hand(*names: str, **options: Any) -> Callable[[Function], Function]:
         ) -> Function:
             if attributes is None and "attributes" in wanted:
                 first = result if isinstance(result, Spec) else result[0]
-                attributes = bprops.loaded_attributes(name, (operands[0].shape, first.shape))
+                attributes = loaded.attributes(name, (operands[0].shape, first.shape))
             # MindSpore's own rules make only PadV3, and that in its default mode.
             if attributes is None and "attributes" in wanted and name != "PadV3":
                 raise RuntimeError(f"ms_ops cannot see the attributes that {name} needs here.")

@@ -1,0 +1,136 @@
+"""What ms_ops does round each of MindSpore's compiles. Pinned by tests/test_rules.py."""
+
+from __future__ import annotations
+
+import functools
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Callable
+
+from mindspore import nn
+
+from . import autograd, bprops, context, ir, loaded, precision, scopes
+from .patches import Patch, Patches
+from .private import find
+from .tracing import Constant
+
+_FEATURE = "higher derivatives of MindSpore's own operators"
+_Eager = find("mindspore.ops.primitive:_pynative_executor.__class__", _FEATURE)
+_COMPILERS = [
+    find(f"mindspore._c_expression:{name}", _FEATURE) for name in ("GraphExecutor_", "JitExecutor_")
+]
+_WRONG_COUNT = "The parameters number of the function is"
+
+Function = Callable[..., Any]
+
+
+class _State:
+    # Whether a graph has been compiled that has not yet run. An eager gradient of it compiles too.
+    has_new_graph = False
+    # See audit_graphs.
+    audit: Function | None = None
+    # See may_omit_arguments. None until a graph asks.
+    omits_arguments: bool | None = None
+
+
+def _omits_arguments(traced: bool) -> bool:
+    _State.omits_arguments = bool(_State.omits_arguments)
+    return _State.omits_arguments
+
+
+# Whether a gradient in this graph must let its call leave out optional arguments. MindSpore's own
+# does not, but a gradient that does cannot be mapped. So a compile is tried first with False.
+may_omit_arguments = Constant("ms_ops_may_omit_arguments", _omits_arguments)
+
+
+@precision.cells_noted()
+@scopes.closed_afterwards()
+def _attempt(compile_graph: Function, *arguments: Any) -> Any:
+    try:
+        with bprops.listed():
+            return compile_graph(*arguments)
+    except RuntimeError as error:
+        if "Custom's bprop not defined" in str(error) and loaded.has_native_kernel():
+            raise RuntimeError(
+                "A MindIR keeps no backward rule for a kernel of the 'native' back end: Custom's "
+                "bprop not defined. To differentiate a loaded model, export it inside "
+                "ms_ops.use_backend('primitives')."
+            ) from error
+        raise
+
+
+def _before_autodiff(executor: Any, original: Function, *arguments: Any) -> str:
+    """Compiles again, for the text of an early stage. The last may have lost a whole derivative."""
+    renamed = [f"{x}.ms_ops_audit" if isinstance(x, str) else x for x in arguments]
+    with tempfile.TemporaryDirectory() as folder, context.dumping_graphs_to(folder):
+        with autograd.compiling_aside():
+            _attempt(original, executor, *renamed)
+        executor.del_net_res(None, {x for x in renamed if isinstance(x, str)})
+        stages = sorted(Path(folder).rglob("*_type_inference_*.ir"))
+        return stages[0].read_text(encoding="utf-8", errors="replace")
+
+
+def _compile(executor: Any, original: Function, *arguments: Any) -> Any:
+    outer, _State.omits_arguments = _State.omits_arguments, None
+    try:
+        try:
+            result = _attempt(original, executor, *arguments)
+        except TypeError as error:
+            if _State.omits_arguments is None or _WRONG_COUNT not in str(error):
+                raise
+            _State.omits_arguments = True
+            result = _attempt(original, executor, *arguments)
+        if _State.audit:
+            _audit(executor, original, *arguments)
+    finally:
+        _State.omits_arguments = outer
+    _State.has_new_graph = True
+    return result
+
+
+def _audit(executor: Any, original: Function, *arguments: Any) -> None:
+    audit, _State.audit = _State.audit, None
+    try:
+        built_in, eager_orders = bprops.still_built_in(), autograd.gradients_in_progress()
+        if audit and built_in:
+            found = ir.nodes_with_orders(_before_autodiff(executor, original, *arguments))
+            audit((node, n + eager_orders) for node, n in found if node.name in built_in)
+    finally:
+        _State.audit = audit
+
+
+@scopes.closed_afterwards()
+def _run_graph(executor: Any, original: Function, *arguments: Any) -> Any:
+    if not _State.has_new_graph:
+        return original(executor, *arguments)
+    _State.has_new_graph = False
+    with bprops.listed():
+        return original(executor, *arguments)
+
+
+def _listed() -> Iterator[Patch]:
+    for compiler in _COMPILERS:
+        yield compiler, "compile", functools.partial(functools.partialmethod, _compile)
+    yield _Eager, "grad_jit", functools.partial(functools.partialmethod, _run_graph)
+    yield nn.GraphCell, "__init__", loaded.noting
+
+
+_NEEDED = (bprops.getters, ir.text_of, _Eager, *_COMPILERS)
+
+
+def prepare() -> None:
+    """Call once, on import."""
+    if all(_NEEDED):
+        Patches(_listed).__enter__()
+
+
+def audit_graphs(audit: Function) -> None:
+    """From now on, ``audit`` sees the nodes whose built-in rule could not be replaced.
+
+    It gets pairs of a node and how often it is differentiated.
+    """
+    for needed in _NEEDED:
+        if not needed:
+            raise RuntimeError(needed.message)
+    _State.audit = audit

@@ -1,0 +1,73 @@
+"""Reads MindSpore's graphs, which it shows only as text. Pinned by tests/test_rules.py."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from ..spec import Shape
+from .private import find
+
+text_of = find("mindspore._c_expression:dump_func_graph", "reading compiled graphs")
+
+# A constant operand is printed whole, so a node may span lines before the one with its types.
+_NODE = re.compile(r"\n +%\d+[^\n=]* = (?:PrimFunc_)?(\w+)\(((?:.*\n(?! +: ))*?.*)\n +: (.*)")
+# A call of a subgraph, or its gradient. "$(@name" is a variable of an enclosing one.
+_REFERENCE = re.compile(r"(= J\()?(?<!\$\()@([^\s(),:;\[\]{}]+)")
+
+
+class Node(NamedTuple):
+    """One call of a primitive."""
+
+    name: str
+    text: str  # its operands and attributes
+    types: str
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        found = re.search(r"primitive_attrs: \{(.*?)\}", self.text)
+        attributes = {}
+        for name, value in re.findall(
+            r'(\w+): (\w*\(.*?\)+|\[.*?\]|".*?")', found[1] if found else ""
+        ):
+            value = re.sub(r"Bool\((\d)\)", lambda match: str(match[1] == "1"), value)
+            value = re.sub(r"(F\d+)\((-?\d+)\)", r"\1(\2.0)", value)
+            with contextlib.suppress(
+                ValueError, SyntaxError
+            ):  # Lists of bare names are not needed.
+                parsed = ast.literal_eval(re.sub(r"[IUF]\d+\((.*?)\)", r"\1", value))
+                attributes[name] = tuple(parsed) if isinstance(parsed, list) else parsed
+        return attributes
+
+    @property
+    def shapes(self) -> list[Shape]:
+        """Those of its first operand and its first result, where they are printed."""
+        found = (re.search(r"\(([-\d, ]*)\)", side) for side in self.types.split(" -> ", 1))
+        return [tuple(map(int, re.findall(r"-?\d+", shape[1]))) for shape in found if shape]
+
+
+def nodes(text: str) -> Iterator[Node]:
+    return (Node(*match) for match in _NODE.findall(text))
+
+
+def nodes_with_orders(text: str) -> Iterator[tuple[Node, int]]:
+    """Each node of a graph before autodiff, and how many gradients are taken of it."""
+    body = re.sub(r"\n *#.*", "", text)
+    subgraphs = dict(re.findall(r"\nsubgraph @([^(]+)\((.*?\n})", body, re.DOTALL))
+    (entry,) = re.findall(r"IR entry: @(\S+)", text)
+    most = body.count("= J(")
+    # The gradient of a function that is not named may be that of any.
+    unplaced = most - body.count("= J(@")
+    orders, pending = {entry: 0}, [entry]
+    while pending:
+        name = pending.pop()
+        for gradient, callee in _REFERENCE.findall(subgraphs[name]):
+            order = min(orders[name] + bool(gradient), most)
+            if callee in subgraphs and order > orders.get(callee, -1):
+                orders[callee] = order
+                pending.append(callee)
+    for name, order in orders.items():
+        yield from ((node, order + unplaced) for node in nodes(subgraphs[name]))
