@@ -17,6 +17,7 @@ UNKNOWN_RANK = (-2,)
 HALVES = (ms.float16, ms.bfloat16)
 FLOATS = (*HALVES, ms.float32, ms.float64)
 COMPLEX = (ms.complex64, ms.complex128)
+CONTINUOUS = (*FLOATS, *COMPLEX)
 INDICES = (ms.int32, ms.int64)
 INTEGERS = (ms.int8, ms.int16, *INDICES, ms.uint8, ms.uint16, ms.uint32, ms.uint64)
 

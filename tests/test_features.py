@@ -512,3 +512,15 @@ def test_vmap_over_a_result_that_is_a_constant(backend, graph_mode, monkeypatch)
         return ms_ops.complex_multiply(i, z, backend=backend)
 
     assert_same(Call(ms.vmap(turned))(ms.Tensor(x)), x[..., ::-1] * np.float32([-1, 1]))
+
+
+def test_the_gradient_of_a_loaded_model(graph_mode):
+    def reloaded_gradient():
+        ms.export(ms_ops.Unfold(0, 3, 2), x, file_name="frames", file_format="MINDIR")
+        return ms_ops.grad(nn.GraphCell(ms.load("frames.mindir")))(x).tolist()
+
+    x = ms.ops.ones(5)
+    with pytest.raises(RuntimeError, match=r"export it inside ms_ops.use_backend\('primitives'\)"):
+        reloaded_gradient()
+    with ms_ops.use_backend("primitives"):
+        assert reloaded_gradient() == [1, 1, 2, 1, 1]

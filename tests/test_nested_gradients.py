@@ -591,3 +591,128 @@ def test_other_threads_are_not_observed():
 
     assert second(function) == 6
     assert seen == [None]
+
+
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [(lambda x: (x - x.long()) ** 2, 2), (lambda x: (x * (x > 1)) ** 2, 2), (lambda x: x**3, 15)],
+)
+def test_an_integer_or_a_mask_adds_nothing(function, expected):
+    def with_its_slope(x):
+        value, slope = ms_ops.value_and_grad(function)(x)
+        return slope + value * 0
+
+    assert ms_ops.grad(with_its_slope)(Tensor([2.5])).item() == expected
+
+
+def long_cubes(x):
+    y = ops.cat([x, x])
+    for _ in range(300):
+        y = y + 0.0
+    return y**3
+
+
+@pytest.mark.parametrize(
+    "function", [long_cubes, lambda x: ms_ops.relu(ops.cat([x, x])) ** 3], ids=["long", "rule"]
+)
+@pytest.mark.slow
+def test_two_of_mindspores_gradients_round_a_tape_that_is_cut(function):
+    x = Tensor([1.0, 2.0])
+    assert ms.grad(ms.grad(ms_ops.grad(function)))(x).tolist() == [12, 12]
+    assert ms.grad(ms.grad(lambda x: ms_ops.value_and_grad(function)(x)[0]))(x).tolist() == [12, 24]
+
+
+def test_a_pullback_belongs_to_its_forward_pass():
+    dropout, norm = nn.Dropout(p=0.5).set_train(), nn.BatchNorm1d(1).set_train()
+    gain, runs, ones = Parameter(Tensor([1.0]), "gain"), [], ops.ones(32)
+
+    def function(x):
+        runs.append(norm(Tensor([[1.0], [3.0]])))
+        return ms_ops.relu(dropout(x) * ops.rand(32)) * gain**2
+
+    y, pullback = ms_ops.vjp(function, ones)
+    mean = norm.moving_mean.item()
+    for _ in range(2):
+        column, (of_gain,) = ms_ops.grad(lambda v: pullback(v)[0], 0, [gain])(ones)
+        assert column.tolist() == pullback(ones)[0].tolist() == y.tolist()
+        assert of_gain.item() == pytest.approx(2 * y.sum().item())
+    gain.set_data(Tensor([5.0]))
+    assert ms_ops.grad(lambda v: pullback(v)[0])(ones).tolist() == y.tolist()
+    assert (len(runs), norm.moving_mean.item()) == (1, mean)
+
+
+def test_a_pullback_of_a_compiled_function_is_right_or_raises():
+    norm, dropout = nn.BatchNorm1d(1).set_train(), nn.Dropout(p=0.5).set_train()
+
+    @ms.jit
+    def counted(x):
+        return x**2 + norm(ops.ones((2, 1))).sum()
+
+    @ms.jit
+    def dropped(x):
+        return dropout(x)
+
+    _, pullback = ms_ops.vjp(counted, Tensor([3.0]))
+    mean = norm.moving_mean.item()
+    assert ms_ops.grad(lambda v: pullback(v)[0])(ops.ones(1)).item() == 6
+    assert norm.moving_mean.item() == mean
+    _, pullback = ms_ops.vjp(dropped, ops.ones(64))
+    with pytest.raises(RuntimeError, match="Call 'vjp' itself under the gradient"):
+        ms_ops.grad(lambda v: pullback(v)[0])(ops.ones(64))
+    assert set(ms_ops.grad(lambda v: ms_ops.vjp(dropped, v)[1](v)[0])(ops.ones(64)).tolist()) == {
+        0,
+        2,
+    }
+
+
+def with_square(x):
+    return (x**3).sum(), x**2
+
+
+def aux_of_grad(x):
+    return ms_ops.grad(with_square, has_aux=True)(x)[1][0]
+
+
+def aux_of_value_and_grad(x):
+    return ms_ops.value_and_grad(with_square, has_aux=True)(x)[0][1]
+
+
+def aux_of_vjp(x):
+    return ms_ops.vjp(with_square, x, has_aux=True)[2]
+
+
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [(aux_of_grad, [0, 0]), (aux_of_value_and_grad, [0, 0]), (aux_of_vjp, [2, 4])],
+)
+def test_the_modes_agree_on_an_auxiliary_result(function, expected):
+    x = Tensor([1.0, 2.0])
+    assert ms_ops.grad(function)(x).tolist() == expected
+    assert ms.jit(ms_ops.grad(function))(x).tolist() == expected
+
+
+@pytest.mark.parametrize("axis", [0, -1])
+def test_index_add_into_zeros(axis, mode):
+    index = Tensor([0, 1, 0], ms.int32)
+
+    def energy(edges):
+        return ops.index_add(ops.zeros((2, 3) if axis == 0 else (3, 2)), index, edges, axis) ** 3
+
+    expected = np.array([[12.0] * 3, [6] * 3, [12] * 3]) * [[2], [1], [2]]
+    found = ms_ops.grad(ms_ops.grad(energy))(ops.ones((3, 3))).asnumpy()
+    np.testing.assert_allclose(found, expected if axis == 0 else expected.T)
+
+
+def test_an_operator_may_be_handed_straight_to_a_gradient_in_a_graph():
+    @ms.jit
+    def slopes(x):
+        return (
+            ms_ops.grad(ms_ops.relu)(x),
+            ms_ops.value_and_grad(ms_ops.unfold)(x, 0, 2, 1, backend="primitives")[1],
+            ms_ops.grad(ms_ops.grad(ms_ops.relu))(x),
+            ms_ops.GradOperation()(ms_ops.relu)(x),
+            ms_ops.vjp(ms_ops.relu, x)[1](x)[0],
+        )
+
+    found = [x.tolist() for x in slopes(Tensor([-1.0, 2.0, 3.0]))]
+    assert found == [[0, 1, 1], [1, 2, 1], [0, 0, 0], [0, 1, 1], [0, 2, 3]]

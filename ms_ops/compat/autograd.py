@@ -130,6 +130,19 @@ def compiling_aside() -> Iterator[None]:
         yield
 
 
+def record_only(function: Function, inputs: tuple, weights: Any) -> None:
+    """Calls a function as a gradient would, and takes no backward pass through it."""
+
+    def ignored(anchor: Tensor, *given: Any) -> Tensor:
+        function(*given)
+        return anchor * 1
+
+    if is_recording():
+        function(*inputs)
+    else:
+        ms.grad(ignored, 0, weights)(Tensor(0.0), *inputs)
+
+
 def compile_only(function: Function, *operands: Tensor) -> None:
     _Jit(function, time.time_ns()).compile(function.__name__, *operands)
 

@@ -56,7 +56,7 @@ def nodes(text: str) -> Iterator[Node]:
 def nodes_with_orders(text: str) -> Iterator[tuple[Node, int]]:
     """Each node of a graph before autodiff, and how many gradients are taken of it."""
     body = re.sub(r"\n *#.*", "", text)
-    subgraphs = dict(re.findall(r"\nsubgraph @([^(]+)\((.*?\n})", body, re.DOTALL))
+    subgraphs = dict(re.findall(r"\nsubgraph @([^\s(]+).*?\((.*?\n})", body, re.DOTALL))
     (entry,) = re.findall(r"IR entry: @(\S+)", text)
     most = body.count("= J(")
     # The gradient of a function that is not named may be that of any.
@@ -69,5 +69,5 @@ def nodes_with_orders(text: str) -> Iterator[tuple[Node, int]]:
             if callee in subgraphs and order > orders.get(callee, -1):
                 orders[callee] = order
                 pending.append(callee)
-    for name, order in orders.items():
-        yield from ((node, order + unplaced) for node in nodes(subgraphs[name]))
+    for name, subgraph in subgraphs.items():
+        yield from ((node, orders.get(name, most) + unplaced) for node in nodes(subgraph))

@@ -59,6 +59,9 @@ class Call(NamedTuple):
 
 
 class Observer(Protocol):
+    opens_graphs: bool
+    has_gap: bool
+
     def operator(self, call: Call) -> Any:
         """Runs the call, and returns its result."""
 
@@ -105,6 +108,18 @@ def _observed(handle: Function) -> Function:
         return entry
 
     return replace
+
+
+def _opened(handle: Function) -> Function:
+    """As ``_observed``, for compiled code that ``handle`` would run in another way."""
+
+    def unless_kept(seer: Observer, original: Function, /, *arguments: Any, **keywords: Any) -> Any:
+        if seer.opens_graphs:
+            return handle(seer, original, *arguments, **keywords)
+        seer.has_gap = True
+        return unobserved(original, *arguments, **keywords)
+
+    return _observed(unless_kept)
 
 
 def handled_by(handle: Function) -> Function:
@@ -279,10 +294,10 @@ def _entry_points() -> Iterator[Patch]:
     yield _Executor, "call_custom_bprop", _observed(_cell_with_bprop)
     observed_apply = _observed(_function_with_backward)
     yield rules.Differentiable, "apply", lambda apply: classmethod(observed_apply(apply.__func__))
-    yield _Jit, "__call__", _observed(_jit)
-    yield nn.GraphCell, "__call__", _observed(_loaded_graph)
-    yield _Vmap, "__call__", _observed(_vmap)
-    yield _RecomputeCell, "__call__", _observed(_without_recompute)
+    yield _Jit, "__call__", _opened(_jit)
+    yield nn.GraphCell, "__call__", _opened(_loaded_graph)
+    yield _Vmap, "__call__", _opened(_vmap)
+    yield _RecomputeCell, "__call__", _opened(_without_recompute)
 
 
 entry_points = Patches(_entry_points)

@@ -131,7 +131,7 @@ class _Saved:
 
     def tensors(self) -> tuple:
         # MindSpore has freed them, or will refuse them in the backward pass too.
-        with contextlib.suppress(RuntimeError):
+        with contextlib.suppress(RuntimeError, ReferenceError):
             return self.context.saved_tensors
         return ()
 

@@ -22,8 +22,7 @@ from ..compat import context
 from ..compat.tensors import unchanged
 from ..compat.tracing import TraceTime
 from ..dryrun import cann_calls
-from ..gradients.graphs import CONTINUOUS
-from ..spec import Function
+from ..spec import CONTINUOUS, Function
 from . import failures
 from .graph import Node, compiled_nodes
 from .report import Finding, Report

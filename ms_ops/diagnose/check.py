@@ -14,7 +14,7 @@ from ..compat import observing
 from ..compat.eager import recording_restored
 from ..dispatch import Checks
 from ..dryrun.standin import CHIPS
-from ..gradients.graphs import CONTINUOUS
+from ..spec import CONTINUOUS
 from . import ascend, explanations, failures, host_calls, state
 from .blame import Suspects
 from .derivatives import Derivatives

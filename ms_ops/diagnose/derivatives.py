@@ -11,7 +11,7 @@ import numpy as np
 from mindspore import Tensor, nn
 
 from .. import gradients
-from ..gradients.graphs import CONTINUOUS
+from ..spec import CONTINUOUS
 from .differences import EPSILONS, UNCLEAR, WRONG, Differences, Verdict
 from .searches import FrozenResults
 from .state import to_array

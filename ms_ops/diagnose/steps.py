@@ -21,9 +21,8 @@ from ..compat.observing import Call
 from ..compat.patches import Patches
 from ..dispatch.assembly import Intercepted, interceptor
 from ..gradients import in_place, mapping
-from ..gradients.graphs import CONTINUOUS
 from ..gradients.nests import leaves, mapped
-from ..spec import FLOATS, Function
+from ..spec import CONTINUOUS, FLOATS, Function
 from .state import State, copy_of
 
 
@@ -103,6 +102,8 @@ class Step:
 
 class Recording:
     """The observer. It also shows ``state`` each Cell and Parameter before that can change."""
+
+    opens_graphs, has_gap = True, False
 
     def __init__(self, state: State) -> None:
         self.state = state

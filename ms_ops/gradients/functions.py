@@ -7,11 +7,13 @@ from typing import Any
 import mindspore as ms
 from mindspore import ops
 
-from ..compat.autograd import Request
+from ..compat import source
+from ..compat.compiles import may_omit_arguments
 from ..compat.eager import is_recording
 from ..compat.tracing import Constant
 from ..spec import Function
 from . import nested
+from .pullbacks import InnerPullback, OutermostPullback
 from .rules import enable_gradient_rules
 
 
@@ -35,6 +37,36 @@ def _nestable(stock: Function) -> Function:
         return eager(arguments, keywords)
 
     return gradient
+
+
+def _write_gradient_of_some_arguments(most: int) -> Function:
+    """Writes ``(make, fn, options) -> a gradient whose call may leave out optional arguments``.
+
+    It differentiates a function of exactly the arguments that it gets. The compiler loses such a
+    closure unless it is defined right there.
+    """
+    lines = ["def gradient(*arguments, **keywords):"]
+    for count in range(most + 1):
+        names = "".join(f"a{number}, " for number in range(count))
+        lines += [f"    def of{count}({names}):", f"        return fn({names}**keywords)"]
+    each = source.as_tuple(f"of{count}" for count in range(most + 1))
+    lines += [
+        "    cotangents = len(options[4:])",
+        f"    return make({each}[len(arguments) - cotangents], *options)(*arguments)",
+    ]
+    return source.function(["make", "fn", "options"], *lines, "return gradient")
+
+
+# No operator has more arguments.
+_gradient_of_some_arguments = _write_gradient_of_some_arguments(12)
+
+
+def _gradient_function(make: Function, fn: Any, options: tuple) -> Function:
+    if not is_traced():
+        return _nestable(make(fn, *options))
+    if may_omit_arguments():
+        return _gradient_of_some_arguments(make, fn, options)
+    return make(fn, *options)
 
 
 def grad(
@@ -63,8 +95,7 @@ def grad(
     options: tuple = (grad_position, weights, has_aux, return_ids)
     # MindSpore 2.7 has no sens_param here.
     options = options + (True,) if sens_param else options
-    stock = ms.grad(fn, *options)
-    return stock if is_traced() else _nestable(stock)
+    return _gradient_function(ms.grad, fn, options)
 
 
 def value_and_grad(
@@ -78,8 +109,7 @@ def value_and_grad(
     """``mindspore.value_and_grad``, made right when it is nested as :func:`grad` is."""
     options: tuple = (grad_position, weights, has_aux, return_ids)
     options = options + (True,) if sens_param else options
-    stock = ms.value_and_grad(fn, *options)
-    return stock if is_traced() else _nestable(stock)
+    return _gradient_function(ms.value_and_grad, fn, options)
 
 
 class GradOperation(ops.GradOperation):
@@ -97,37 +127,18 @@ class GradOperation(ops.GradOperation):
 
 def _eager_vjp(fn: Any, inputs: tuple, weights: Any, has_aux: bool) -> tuple:
     with nested.inner_gradients_recorded():
-        if not is_recording():
-            result, pull, *aux = ms.vjp(
-                fn, *nested.safe_operands(inputs), weights=weights, has_aux=has_aux
-            )
-            return result, _nestable_pullback(pull, fn, inputs, weights, has_aux), *aux
-        result, gradients = nested.recorded_vjp(fn, inputs)
-
-    def pullback(*cotangents: Any) -> Any:
-        cotangent = cotangents[0] if len(cotangents) == 1 else cotangents
-        with nested.inner_gradients_recorded():
-            return gradients(Request(None, weights, has_aux=has_aux), cotangent)
-
-    if not has_aux:
-        return result, pullback
-    nested.require_aux(result)
-    return result[0], pullback, result[1] if len(result) == 2 else result[1:]
-
-
-def _nestable_pullback(stock: Function, *call: Any) -> Function:
-    """A pullback that was made outside any gradient may yet be called under one."""
-
-    def eager(*cotangents: Any) -> Any:
-        with nested.inner_gradients_recorded():
-            return (_eager_vjp(*call)[1] if is_recording() else stock)(*cotangents)
+        kind = InnerPullback if is_recording() else OutermostPullback
+        eager = kind(fn, nested.safe_operands(inputs), weights, has_aux)
 
     def pullback(*cotangents: Any) -> Any:
         if is_traced():
-            return stock(*cotangents)
+            return ms.vjp(fn, *inputs, weights=weights, has_aux=has_aux)[1](*cotangents)
         return eager(*cotangents)
 
-    return pullback
+    result = eager.result
+    if not has_aux:
+        return result, pullback
+    return result[0], pullback, result[1] if len(result) == 2 else result[1:]
 
 
 def vjp(fn: Any, *inputs: Any, weights: Any = None, has_aux: bool = False) -> tuple:
@@ -141,5 +152,7 @@ def vjp(fn: Any, *inputs: Any, weights: Any = None, has_aux: bool = False) -> tu
         [12.0, 24.0]
     """
     if is_traced():
+        return ms.vjp(fn, *inputs, weights=weights, has_aux=has_aux)
+    if ms.get_context("mode") == ms.GRAPH_MODE:
         return ms.vjp(fn, *inputs, weights=weights, has_aux=has_aux)
     return _eager_vjp(fn, inputs, weights, has_aux)

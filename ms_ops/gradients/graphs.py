@@ -17,13 +17,12 @@ from mindspore import Tensor, ops
 from .. import replacements
 from ..compat import autograd, context, observing, rules, source, tensors
 from ..compat.observer import observed_by, observer
-from ..spec import COMPLEX, FLOATS, INDICES, Function, Spec
+from ..spec import CONTINUOUS, FLOATS, INDICES, Function, Spec
 from .tape import Step, Value
 
 GRAPHS_KEPT = 1024
 # How many graphs of one structure, with other constants, are worth a warning.
 _PATIENCE = 3
-CONTINUOUS = (*FLOATS, *COMPLEX)
 _PLAIN = frozenset({int, bool, str, bytes, type(None), type(...)})
 _MOST_SIZES = 16
 _TAKES_SIZES = re.compile(
@@ -137,8 +136,7 @@ class Graph:
                 # MindSpore unpacks a tuple of one.
                 cotangents = (cotangents,) if isinstance(cotangents, Tensor) else cotangents
                 found = dict(zip(tracked, self.pullback(tracked)(*operands, *cotangents)))
-                # An operand that is not tracked is returned as its own gradient, which is free.
-                return tuple(found.get(n, x) for n, x in enumerate(operands))
+                return tuple(found.get(n) for n in range(len(operands)))
 
             self._with_rules[tracked] = rules.when_eager(self._explained, rule)
         return self._with_rules[tracked]

@@ -47,6 +47,18 @@ def written_by(call: Call) -> tuple[list[Tensor], bool]:
     return writes.written_by(call.name, tensors), not call.name.startswith(writes.NORMS)
 
 
+def _index_added(x: Tensor, index: Tensor, rows: Tensor, axis: int) -> Tensor:
+    sums = ops.unsorted_segment_sum(ops.swapaxes(rows, 0, axis), index, x.shape[axis])
+    return x + ops.swapaxes(sums, 0, axis)
+
+
+def on_a_copy(call: Call) -> Call:
+    """A call with the same result, which a graph can make again and again."""
+    if call.name != "IndexAdd":
+        return call
+    return call._replace(callee=_index_added, arguments=(*call.arguments, call.callee.axis))
+
+
 def _taken(source: Tensor, positions: Tensor, otherwise: Tensor) -> Tensor:
     """The elements of ``source`` at these flat positions, and ``otherwise`` where they are -1."""
     flat = source.reshape(-1).astype(otherwise.dtype)

@@ -23,11 +23,16 @@ _NO_COTANGENT = object()
 _ANY = Tensor(0.0, ms.float32)
 
 
-class _Recorded:
+class Recorded:
     """One eager call of a function, kept so that it can be differentiated."""
 
     def __init__(
-        self, fn: Any, arguments: tuple, keywords: dict[str, Any], request: Request
+        self,
+        fn: Any,
+        arguments: tuple,
+        keywords: dict[str, Any],
+        request: Request,
+        tape: Tape | None = None,
     ) -> None:
         given = [*arguments, *keywords.values()]
         positions = range(len(given)) if request.positions is None else request.positions
@@ -39,7 +44,7 @@ class _Recorded:
                 f"{len(given)}, but got {request.positions}."
             )
         outer = observer()
-        self.tape = tape = outer if isinstance(outer, Tape) else Tape()
+        self.tape = tape = tape or (outer if isinstance(outer, Tape) else Tape())
         _scope.observe_until_the_end()
         with observed_by(tape):
             self.since = autograd.age(tape.variable(_ANY))
@@ -54,6 +59,19 @@ class _Recorded:
             self.result = fn(*given[:count], **dict(zip(keywords, given[count:])))
             self.values = mapped(tape.value_of, self.result, Tensor)
             self.steps = tape.steps[start:]
+        if request.has_aux and not (isinstance(self.result, tuple) and len(self.result) > 1):
+            raise ValueError(
+                "With has_aux, the function must return a tuple of two or more results."
+            )
+        # MindSpore's second derivative of the eager run may be wrong, and that of a graph is not.
+        if tape is not outer and autograd.gradients_in_progress() > 1:
+            self.replay()
+            values = leaves(self.values, Value)
+            self.result = _like(self.result, lambda _: next(values).tensor)
+
+    def replay(self) -> None:
+        """Computes the recorded values again, in graphs, for the gradient now in progress."""
+        sweep.replay(self.steps, list(leaves(self.values, Value)))
 
     def _variable(self, tensor: Tensor) -> Tensor:
         variable = self.tape.variable(tensor)
@@ -117,35 +135,32 @@ def safe_operands(arguments: tuple) -> tuple:
     return tuple(ops.stop_gradient(x) if is_at_risk(x) else x for x in arguments)
 
 
-def require_aux(result: Any) -> None:
-    if not isinstance(result, tuple) or len(result) < 2:
-        raise ValueError("With has_aux, the function must return a tuple of two or more results.")
-
-
 def _gradient(fn: Any, request: Request, /, *arguments: Any, **keywords: Any) -> Any:
     cotangent = _NO_COTANGENT
     if request.takes_cotangent and "sens" in keywords:
         cotangent = keywords.pop("sens")
     elif request.takes_cotangent:
         arguments, cotangent = arguments[:-1], arguments[-1]
-    recorded = _Recorded(fn, arguments, keywords, request)
-    if request.has_aux:
-        require_aux(recorded.result)
+    recorded = Recorded(fn, arguments, keywords, request)
     gradients = recorded.gradients(request, cotangent)
     if request.returns_ids and (isinstance(gradients, Tensor) or gradients):
         gradients = autograd.with_ids(request.positions, request.weights, gradients)
+    result = recorded.result
+    if request.has_aux:
+        # As in a graph, where MindSpore stops them.
+        result = (result[0], *_like(result[1:], ops.stop_gradient))
     if request.returns_value:
-        return recorded.result, gradients
-    return (gradients, recorded.result[1:]) if request.has_aux else gradients
+        return result, gradients
+    return (gradients, result[1:]) if request.has_aux else gradients
 
 
-def recorded_vjp(fn: Any, inputs: tuple) -> tuple[Any, Function]:
+def _recorded_vjp(fn: Any, inputs: tuple) -> tuple[Any, Function]:
     """The result of ``fn``, and a function of ``(request, cotangent)``."""
-    recorded = _Recorded(fn, inputs, {}, Request(None, None))
+    recorded = Recorded(fn, inputs, {}, Request(None, None))
     return recorded.result, recorded.gradients
 
 
-_inner = autograd.InnerGradients(_gradient, recorded_vjp)
+_inner = autograd.InnerGradients(_gradient, _recorded_vjp)
 _takeover = _inner.patches()
 _corrected = corrections.when_eager(lambda: bool(_inner.depth))
 

@@ -13,9 +13,9 @@ import mindspore as ms
 import numpy as np
 from mindspore import Tensor, ops
 
-from ..compat import autograd, context, eager, tensors
-from ..spec import HALVES
-from .graphs import CONTINUOUS, Graph, at, graph_of
+from ..compat import autograd, context, eager, rules, tensors
+from ..spec import CONTINUOUS, HALVES
+from .graphs import Graph, at, graph_of
 from .nests import mapped, paired
 from .tape import Step, Value
 
@@ -88,22 +88,94 @@ def _as_array(tensor: Tensor) -> np.ndarray:
     return (tensor.astype(ms.float32) if tensor.dtype in HALVES else tensor).asnumpy()
 
 
+def are_close(computed: Tensor, seen: Tensor) -> bool:
+    """Whether two runs of one computation agree, within rounding."""
+    if (computed.shape, computed.dtype) != (seen.shape, seen.dtype):
+        return False
+    if not context.computes_values():
+        return True
+    share, expected = 5e-2 if seen.dtype in HALVES else 1e-3, _as_array(seen)
+    scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+    return np.allclose(_as_array(computed), expected, 0, share * max(scale, share), equal_nan=True)
+
+
 def _repeats(graph: Graph, operands: Sequence[Value], results: Sequence[Value]) -> bool:
-    """Whether a graph gives what the eager run gave, within rounding."""
+    """Whether a graph gives what the eager run gave."""
     with autograd.compiling_aside():
         # Some kernels keep state, and go wrong only from their second run on.
         *_, again = (graph.run(*(value.tensor for value in operands)) for _ in range(2))
-        for value, tensor in zip(results, again):
-            if (tensor.shape, tensor.dtype) != (value.tensor.shape, value.tensor.dtype):
-                return False
-            if not context.computes_values():
-                continue
-            seen, computed = _as_array(value.tensor), _as_array(tensor)
-            scale = np.abs(seen[np.isfinite(seen)]).max(initial=0)
-            share = 5e-2 if tensor.dtype in HALVES else 1e-3
-            if not np.allclose(computed, seen, 0, share * max(scale, share), equal_nan=True):
-                return False
-    return True
+        return all(map(are_close, again, (value.tensor for value in results)))
+
+
+def _is_right(
+    graph: Graph, steps: Sequence[Step], operands: list[Value], results: list[Value]
+) -> bool:
+    """Tries a new graph against the eager run. A single step that fails this raises."""
+    if graph.is_confirmed or all(isinstance(step.callee, Graph) for step in steps):
+        return True
+    try:
+        graph.is_confirmed = _repeats(graph, operands, results)
+    except Exception as error:
+        if len(steps) == 1:
+            raise graph.blame(error) from error
+    if len(steps) == 1 and not graph.is_confirmed:
+        raise RuntimeError(
+            f"A nested gradient cannot follow {at(steps[0])}: run again in a graph, it gives "
+            "other values. If it is random, draw the random numbers in a call of their own."
+        )
+    return graph.is_confirmed
+
+
+def _tensors_of(nest: Any) -> Any:
+    return mapped(lambda value: value.tensor, nest, Value)
+
+
+def _replay_graph(steps: Sequence[Step], varying: set[Value], used: set[Value]) -> None:
+    results = [value for step in steps for value in step.outputs if value in used]
+    graph, operands = graph_of(steps, results, varying)
+    if not _is_right(graph, steps, operands, results):
+        _replay_graph(steps[: len(steps) // 2], varying, used)
+        _replay_graph(steps[len(steps) // 2 :], varying, used)
+        return
+    for value, tensor in zip(results, graph(*_tensors_of(operands))):
+        value.tensor = tensor
+
+
+def _replay_rule(step: Step) -> None:
+    """The recorded results, as a function of the present operands."""
+    recorded = tuple(_tensors_of(step.outputs))
+
+    def filled(nest: Any, tensors: Any) -> Any:
+        each = iter(tensors)
+        return mapped(lambda _: next(each), nest, Value)
+
+    def rule(*given: Any) -> tuple:
+        *operands, out, dout = given
+        nests = (
+            filled(step.arguments, operands),
+            filled(step.result, out),
+            filled(step.result, dout),
+        )
+        found = step.rule(*nests)  # type: ignore[misc]
+        return tuple(gradient for _, gradient in paired(step.arguments, found, Value))
+
+    again = rules.when_eager(lambda *_: rules.copied(recorded), rule)(*_tensors_of(step.inputs))
+    for value, tensor in zip(step.outputs, again):
+        value.tensor = tensor
+
+
+def replay(steps: Sequence[Step], results: Sequence[Value]) -> None:
+    """Gives each Value a tensor whose every derivative, by any eager gradient, is right."""
+    made = {value for step in steps for value in step.outputs}
+    sources = (value for step in steps for value in step.inputs if value not in made)
+    varying = _varying(steps, [value for value in sources if autograd.is_tracked(value.tensor)])
+    needed = _needed(steps, results, varying)
+    used = varying & {*results, *(value for step in needed for value in step.inputs)}
+    for run in _runs(needed, varying):
+        if run[0].rule:
+            _replay_rule(run[0])
+        else:
+            _replay_graph(run, varying, used)
 
 
 class _Sweep:
@@ -135,9 +207,7 @@ class _Sweep:
         return gradient
 
     def by_rule(self, step: Step) -> None:
-        arguments, result = (
-            mapped(lambda v: v.tensor, x, Value) for x in (step.arguments, step.result)
-        )
+        arguments, result = _tensors_of(step.arguments), _tensors_of(step.result)
         gradients = step.rule(arguments, result, mapped(self.take, step.result, Value))  # type: ignore[misc]
         try:
             for value, gradient in paired(step.arguments, gradients, Value):
@@ -150,7 +220,7 @@ class _Sweep:
         if not results:
             return
         graph, operands = graph_of(steps, results, self.varying)
-        if not self._is_right(graph, steps, operands, results):
+        if not _is_right(graph, steps, operands, results):
             middle = len(steps) // 2
             self.by_graph(steps[middle:])
             self.by_graph(steps[:middle])
@@ -159,24 +229,6 @@ class _Sweep:
         given = [*(value.tensor for value in operands), *map(self.take, results)]
         for n, gradient in zip(wanted, graph.pullback(wanted)(*given)):
             self.add(operands[n], gradient)
-
-    def _is_right(
-        self, graph: Graph, steps: Sequence[Step], operands: list[Value], results: list[Value]
-    ) -> bool:
-        """Tries a new graph against the eager run. A single step that fails this raises."""
-        if graph.is_confirmed or all(isinstance(step.callee, Graph) for step in steps):
-            return True
-        try:
-            graph.is_confirmed = _repeats(graph, operands, results)
-        except Exception as error:
-            if len(steps) == 1:
-                raise graph.blame(error) from error
-        if len(steps) == 1 and not graph.is_confirmed:
-            raise RuntimeError(
-                f"A nested gradient cannot follow {at(steps[0])}: run again in a graph, it gives "
-                "other values. If it is random, draw the random numbers in a call of their own."
-            )
-        return graph.is_confirmed
 
 
 def gradients(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,10 +13,10 @@ import numpy as np
 from mindspore import Parameter, Tensor, ops
 
 from .. import places
-from ..compat import autograd, eager, rules
+from ..compat import autograd, eager, rules, tensors
 from ..compat.observer import observed_by
 from ..compat.observing import Call
-from ..spec import Function
+from ..spec import CONTINUOUS, Function
 from . import in_place, mapping
 from .nests import leaves, mapped
 
@@ -99,7 +99,10 @@ def _unchanged(arguments: tuple, result: Any, cotangent: Tensor) -> tuple[Tensor
 class Tape:
     """The observer of a function whose gradient is being differentiated. Inner ones share it."""
 
-    def __init__(self) -> None:
+    def __init__(self, opens_graphs: bool = True) -> None:
+        # If not, compiled code stays compiled, and leaves a gap in the record.
+        self.opens_graphs, self.has_gap = opens_graphs, False
+        self._first_values: dict[int, tuple[Parameter, Tensor]] = {}
         self.steps: list[Step] = []
         # By id. Each Value keeps its tensor alive.
         self._current: dict[int, Value] = {}
@@ -195,7 +198,37 @@ class Tape:
         value = self.value_of(tensor)
         value.tensor = self._copied(tensor)
         self._current[id(value.tensor)] = value
+        if isinstance(tensor, Parameter):
+            self._first_values.setdefault(id(tensor), (tensor, value.tensor))
         return value
+
+    def undo_changes_of_parameters(self) -> None:
+        with observed_by(None), autograd.recording(False):
+            for parameter, first in self._first_values.values():
+                ops.assign(parameter, first)
+
+    def tensors(self) -> list[Tensor]:
+        return [value.tensor for value in self._every_value()]
+
+    def keep_copies(self) -> None:
+        """For a sweep that comes after the run, and after a change that this tape did not see."""
+        self._renew(self._copied, self._every_value())
+
+    def leave_finished_gradient(self) -> None:
+        """Cuts the tensors from MindSpore's record of the run, which is freed or will be."""
+        values = (value for value in self._every_value() if not isinstance(value.tensor, Parameter))
+        self._renew(tensors.unchanged, values)
+
+    def _every_value(self) -> set[Value]:
+        return {value for step in self.steps for value in (*step.inputs, *step.outputs)}
+
+    def _renew(self, make: Function, values: Iterable[Value]) -> None:
+        for value in values:
+            had_gradient = autograd.is_tracked(value.tensor) and value.tensor.dtype in CONTINUOUS
+            with observed_by(None):
+                value.tensor = ops.stop_gradient(make(value.tensor))
+            if had_gradient:
+                autograd.track(value.tensor)
 
     def _sharing_memory(self, tensor: Tensor) -> Iterator[Tensor]:
         address = autograd.memory(tensor)
@@ -223,9 +256,12 @@ class Tape:
             for number, tensor in changing.items():
                 self._follow(before[number], tensor)
             if eager.is_recording() and self._is_new(result):
-                self._record(call._replace(arguments=earlier), result)
+                self._record(in_place.on_a_copy(call._replace(arguments=earlier)), result)
             return result
         target = written[0]
+        if not self.opens_graphs:
+            self.has_gap = True
+            return result
         changed = in_place.out_of_place(call._replace(arguments=earlier))
         refusal = functools.partial(in_place.refuse_view, call.name, _users_place())
         for view in views.values():

@@ -13,7 +13,7 @@ def refuse_wrong_rules(nodes: Iterable[tuple[Node, int]]) -> None:
         _, wrong_from, is_affected = REPLACED[node.name]
         if wrong_from and order >= wrong_from and is_affected(node):
             raise RuntimeError(
-                f"MindSpore's own rule for {node.name} may be wrong at order {order}. ms_ops can no "
-                "longer replace it if a gradient was compiled before ms_ops was imported, or for "
+                f"MindSpore's own rule for {node.name} may be wrong at order {order}. ms_ops "
+                "cannot replace it if a gradient was compiled before ms_ops was imported, or for "
                 "another device. Import ms_ops first, and keep a process to one device."
             )
