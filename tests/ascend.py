@@ -16,7 +16,7 @@ from ms_ops.compat import context
 from ms_ops.compat.eager import synchronize
 from ms_ops.dryrun import cann_calls, standin
 
-from . import cann_numpy
+from . import cann_layers, cann_numpy
 from .helpers import ROOT, run_process
 
 _MEMORY = 128 << 30
@@ -25,7 +25,8 @@ _MEMORY = 128 << 30
 def _judge(chip, on_ai_core, name, operands):
     arrays = [x for item in operands for x in (item if isinstance(item, list) else [item])]
     described = [(x.dtype.name, x.shape) for x in arrays if isinstance(x, np.ndarray)]
-    assert name in cann_calls.TABLE or not name.startswith("aclnn"), f"{name} has no limits"
+    is_known = name in cann_calls.TABLE or name in cann_layers.NAMES
+    assert is_known or not name.startswith("aclnn"), f"{name} has no limits"
     assert cann_calls.refusal(name, described, chip) is None
     if on_ai_core and not {"float64"} & {dtype for dtype, _ in described}:
         assert not cann_calls.runs_on_ai_cpu(name, described, chip), (name, described)

@@ -18,10 +18,13 @@ DTYPES = {
     "bool": np.dtype(bool),
 }
 CALLS = {}
+# The annotations of C's double and float.
+REALS = (float, np.float32)
 
 
 def call(function):
     CALLS[f"aclnn{function.__name__}"] = function
+    return function
 
 
 def store(out, values):
@@ -70,7 +73,12 @@ for name, function in {
 elementwise("Add Adds", lambda x, y, alpha: x + (y if alpha == 1 else alpha * y), 3)
 elementwise("Sub Subs", lambda x, y, alpha: x - (y if alpha == 1 else alpha * y), 3)
 elementwise("SWhere", np.where, 3)
-elementwise("Clamp", np.clip, 3)
+
+
+@call
+def Clamp(x, low, high, out):
+    """A bound that is left out is a null pointer."""
+    store(out, np.clip(x, *(None if type(bound) is int else bound for bound in (low, high))))
 
 
 @call
@@ -127,7 +135,8 @@ def Stack(parts, axis, out):
 @call
 def ConstantPadNd(x, pads, value, out):
     pairs = np.reshape(pads + [0] * (2 * x.ndim - len(pads)), (-1, 2))[::-1]
-    store(out, np.pad(x, pairs, constant_values=value))
+    kept = tuple(slice(max(-a, 0), n - max(-b, 0)) for n, (a, b) in zip(x.shape, pairs))
+    store(out, np.pad(x[kept], pairs.clip(0), constant_values=value))
 
 
 def within(indices, bound):
@@ -146,6 +155,18 @@ def IndexAdd(x, axis, indices, rows, alpha, out):
     sums = np.moveaxis(x.copy(), axis, 0)
     np.add.at(sums, within(indices, len(sums)), alpha * np.moveaxis(rows, axis, 0))
     store(out, np.moveaxis(sums, 0, axis))
+
+
+@call
+def Scatter(x, axis, indices, values, reduction, out):
+    result = x.copy()
+    place = list(np.indices(indices.shape))
+    place[axis], given = within(indices, x.shape[axis]), values[tuple(place)]
+    if reduction:
+        np.add.at(result, tuple(place), given)
+    else:
+        result[tuple(place)] = given
+    store(out, result)
 
 
 @call
@@ -229,6 +250,14 @@ def add_all(tensors):
     store(tensors[-1], sum(map(wide, tensors[:-1])))
 
 
+def add_segments(tensors):
+    rows, numbers, _, out = tensors
+    out[...] = 0
+    np.add.at(out, within(numbers, len(out)), rows)
+
+
+# On the aclop route, which a form takes on the early chips alone.
+CALLS["UnsortedSegmentSum"] = add_segments
 # On the aclop route. MindSpore's own autodiff launches these, and no form does.
 CALLS["AddN"] = add_all
 CALLS["OnesLike"] = lambda tensors: tensors[-1].fill(1)
@@ -238,6 +267,8 @@ CALLS["ZerosLike"] = lambda tensors: tensors[-1].fill(0)
 def decoded(word, memory):
     if isinstance(word, list):
         return [decoded(item, memory) for item in word]
+    if isinstance(word, str):
+        return {key: json.loads(x) for key, x in (item.split("=") for item in word.split())}
     if isinstance(word, int):
         return word - 2**64 * (word >= 2**63)
     dtype = DTYPES[word["dtype"]]
@@ -250,20 +281,27 @@ def decoded(word, memory):
     return np.ndarray(word["shape"], dtype, memory, start, strides)
 
 
+def operands_of(function, words, reals, memory):
+    words, reals = iter(words), iter(reals)
+    for parameter in inspect.signature(function).parameters.values():
+        if parameter.annotation in REALS:
+            yield float(np.array([next(reals)], np.uint64).view(parameter.annotation)[0])
+        elif parameter.annotation is bool:
+            yield bool(next(words) & 255)  # The bits above it are whatever was there.
+        else:
+            yield decoded(next(words), memory)
+
+
 def answer(line, memory, judge):
-    stage, name, words = json.loads(line)
+    stage, name, words, reals = json.loads(line)
     assert name in CALLS, f"{name} has no NumPy form"
-    parameters = inspect.signature(CALLS[name]).parameters.values()
     if stage == "run":
-        # The bits above a bool in its register are whatever was there.
-        operands = [
-            bool(word & 255) if parameter.annotation is bool else decoded(word, memory)
-            for word, parameter in zip(words, parameters)
-        ]
+        operands = list(operands_of(CALLS[name], words, reals, memory))
         judge(name, operands)
         with np.errstate(all="ignore"):
             CALLS[name](*operands)
-    return len(parameters)
+    parameters = inspect.signature(CALLS[name]).parameters.values()
+    return sum(parameter.annotation not in REALS for parameter in parameters)
 
 
 def serve(connection, memory, judge, failures):

@@ -237,7 +237,15 @@ def define(source, **scope):
     """The function ``run`` of some source, from a file, which graph mode needs."""
     constants = {name: Tensor(value) for name, value in CONSTANTS.items()}
     with tempfile.NamedTemporaryFile("w", suffix=".py", dir=".", delete=False) as file:
-        names = {"ms": ms, "ops": ops, "nn": nn, "mint": mint, **constants, **scope}
+        names = {
+            "ms": ms,
+            "ops": ops,
+            "nn": nn,
+            "mint": mint,
+            "F": mint.nn.functional,
+            **constants,
+            **scope,
+        }
         file.write(f"def make({', '.join(names)}):\n")
         file.writelines(f"    {line}\n" for line in [*source.splitlines(), "return run"])
     return runpy.run_path(str(Path(file.name).resolve()), run_name=__name__)["make"](**names)
@@ -256,13 +264,13 @@ def _scalar(module, result):
     return module.sin(result * 0.7 + 0.3) * shares
 
 
-def expected(call):
+def expected(call, forwards=FORWARDS):
     """The first three derivatives along a line through all the variables, and their scales."""
 
     def terms(t):
         point = {name: VARIABLES[name] + t * DIRECTIONS[name] for name in variables_of(call)}
         scope = {**vars(layer_reference), **CONSTANTS, **point}
-        return _scalar(np, np.asarray(eval(FORWARDS[call], scope)))
+        return _scalar(np, np.asarray(eval(forwards[call], scope)))
 
     step = 5e-4
     far_left, left, middle, right, far_right = (terms(n * step) for n in range(-2, 3))
@@ -274,9 +282,9 @@ def expected(call):
     return [(each.sum(), abs(each).sum()) for each in by_order], middle.shape
 
 
-def derivatives(call, grad, orders):
+def derivatives(call, grad, orders, forwards=FORWARDS):
     """Each is run twice, because some kernels go wrong only then."""
-    names, (_, shape) = variables_of(call), expected(call)
+    names, (_, shape) = variables_of(call), expected(call, forwards)
     shares = np.random.default_rng(1).uniform(0.5, 1.5, shape)
     points = {f"at_{n}": Tensor(VARIABLES[n], ms.float32) for n in names}
     points |= {f"along_{n}": Tensor(DIRECTIONS[n], ms.float32) for n in names}

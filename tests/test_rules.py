@@ -163,12 +163,14 @@ REARRANGED = ["Cdist", "ComplexAbs", "ProdExt", "Svd", *(["PowTensorScalar"] if 
 def test_each_replaced_rule_is_compared():
     compared = {name for names in REPLACED for name in names.split()}
     # The CPU has no kernel for the first three, and the others are backward kernels.
-    assert set(bprops._replaced) - compared == {
+    on_cpu = {name for name, devices in bprops._replaced.items() if "CPU" in devices}
+    assert on_cpu - compared == {
         "MedianDim",
         "SortExt",
         "TopkExt",
         "GatherDGradV2",
         "MaxPoolGrad",
+        "BatchNormGradExt",
     }
 
 

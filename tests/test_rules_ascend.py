@@ -1,168 +1,111 @@
-"""Rules for kernels that only Ascend has: compiled on the stand-in, and computed on the CPU."""
+"""The rules for kernels that only Ascend has, from each public call, on the stand-in for CANN."""
 
 import mindspore as ms
 import numpy as np
 import pytest
-from mindspore import Tensor, ops
+from mindspore import Tensor
 
 import ms_ops
-from ms_ops.gradients.rules import convolution, indexing, table
+from ms_ops.gradients.rules import table
 
-from . import layer_reference as ref
 from . import layers
 from .ascend import on_the_stand_in
-from .helpers import assert_same
+from .cann_layers import pulled
+from .helpers import Call, assert_same
 
 pytestmark = pytest.mark.slow
 
-ON_ASCEND = """
-F.conv2d(image, kernel2, scale, 2, 1)
-F.conv2d(image, kernel2, None, 1, "same")
-F.conv1d(signal, kernel1)
-F.conv_transpose2d(image, kernel2, None, 2)
-F.layer_norm(x, (4,), gamma, beta)
-F.group_norm(image, 2, scale, scale)
-ops.rms_norm(x, gamma)[0]
-F.gelu(x) + F.elu(x) + F.mish(x) + F.selu(x)
-F.softplus(x) + F.leaky_relu(x) + F.logsigmoid(x) + F.hardtanh(x)
-F.log_softmax(x, 1) + F.softmax(x, 1) + ops.swiglu(x).sum()
-F.max_pool2d(image, 2)
-F.avg_pool2d(image, 2)
-F.avg_pool3d(volume, 2)
-F.adaptive_avg_pool2d(image, (3, 2))
-F.interpolate(image, (6, 7)) + F.interpolate(image, (6, 7), mode="bilinear")
-F.interpolate(image, (6, 7), mode="bicubic")
-F.interpolate(signal, 9) + F.interpolate(signal, 9, mode="linear")
-F.pad(image, (1, 2, 0, 1), "reflect") + F.pad(image, (1, 2, 0, 1), "replicate")
-F.pad(image, (1, 2, 0, 1))
-F.mse_loss(x, y) + F.l1_loss(x, y) + F.smooth_l1_loss(x, y) + F.kl_div(x, p)
-F.nll_loss(x, labels) + F.binary_cross_entropy_with_logits(x, p)
-ops.auto_generate.Embedding()(index, x, 1, None, 2.0, False)
-mint.repeat_interleave(x, labels, 0, output_size=4)
-mint.max(x, 1)[0] + mint.median(x, 1)[0] + mint.prod(x, 1)
-mint.permute(image, (0, 2, 3, 1)) + mint.transpose(image, 1, 2).sum()
-mint.topk(x, 2)[0] + mint.sort(x)[0][:, :2]
-x[:, 1:3] + x[1, :2] + mint.unsqueeze(x, 0)[0, :, ::2]
-""".strip().splitlines()
+# "MindSpore's call | the NumPy forward"
+_TABLE = """
+F.conv2d(image, kernel2, scale, 2, 1) | conv(image, kernel2, 2, (1, 1)) + channels(scale, image)
+F.conv2d(image, kernel2, None, 1, "same") | conv(image, kernel2, 1, (0, 1))
+F.conv1d(signal, kernel1) | conv(signal, kernel1)
+F.conv_transpose2d(image, kernel2, None, 2) | conv_transpose(image, kernel2, 2)
+F.layer_norm(x, (4,), gamma, beta, 0.5) | normal(x, 1, 0.5) * gamma + beta
+F.group_norm(image, 2, scale, scale, 0.5) | (group_norm(image, 2, 0.5) + 1) * channels(scale, image)
+ops.rms_norm(x, gamma, 0.5)[0] | x * gamma / ((x * x).mean(1, keepdims=True) + 0.5) ** 0.5
+F.batch_norm(x, None, None, gamma, beta, True, eps=0.5) | normal(x, 0, 0.5) * gamma + beta
+F.batch_norm(x, classes, classes, gamma, beta, False, eps=0.5) | (x - classes) / (classes + 0.5) ** 0.5 * gamma + beta
+F.batch_norm(image, None, None, None, None, True, eps=0.5) | normal(image, (0, 2, 3), 0.5)
+F.normalize(x) + F.normalize(y, 3.0, 0) | x / (x * x).sum(1, keepdims=True) ** 0.5 + y / (abs(y) ** 3).sum(0) ** (1 / 3)
+mint.linalg.vector_norm(x, dim=1) + mint.norm(y) | (x * x).sum(1) ** 0.5 + (y * y).sum() ** 0.5
+F.gelu(x) | gelu(x)
+F.gelu(x * 2, approximate="tanh") * 50 - x * (1 + mint.erf(x * 2**0.5)) * 50 | gelu_by_tanh(x * 2) * 50 - gelu(x * 2) * 50
+F.elu(x, 0.7) + F.mish(y) | elu(x, 0.7) + y * np.tanh(softplus(y))
+F.selu(x) | 1.0507009873554805 * elu(x, 1.6732632423543772)
+ops.selu(x) | 1.0507009873554805 * elu(x, 1.6732632423543772)
+F.softplus(x, 2, 2) + F.leaky_relu(y, 0.25) | np.where(x > 1, x, softplus(2 * x) / 2) + np.maximum(y, y / 4)
+F.logsigmoid(x) + F.hardtanh(y) | -softplus(-x) + np.clip(y, -1, 1)
+F.log_softmax(x, 1) + F.softmax(y, 1) | log_softmax(x, 1) + softmax(y, 1)
+ops.swiglu(x) + F.glu(y) | x[:, :2] * sigmoid(x[:, :2]) * x[:, 2:] + y[:, :2] * sigmoid(y[:, 2:])
+F.dropout(x, 0.5) | 2 * x * np.resize([0, 1, 1, 0, 1, 1, 0, 1], (3, 4))
+F.max_pool2d(image, 2) | max_pool(image, 2, 2)
+F.max_pool2d(image, 3, 2, 1) | max_pool(image, 3, 2, (1, 1))
+F.max_pool2d(image, 2, return_indices=True)[0] | max_pool(image, 2, 2)
+F.avg_pool2d(image, 2) | mean_pool(image, 2, 2)
+F.avg_pool3d(volume, 2) | mean_pool(volume, 2, 2)
+F.adaptive_avg_pool2d(image, (3, 2)) | adaptive(image, (3, 2), np.mean)
+F.adaptive_avg_pool3d(volume, (2, 3, 2)) | adaptive(volume, (2, 3, 2), np.mean)
+F.interpolate(signal, 9) + F.interpolate(signal, 9, mode="linear") | resize(signal, (9,), "nearest") + resize(signal, (9,), "linear")
+F.interpolate(image, (6, 7)) + F.interpolate(image, (6, 7), mode="bilinear") | resize(image, (6, 7), "nearest") + resize(image, (6, 7), "linear")
+F.interpolate(image, (6, 7), mode="bicubic", align_corners=True) | resize(image, (6, 7), "cubic", True)
+F.interpolate(volume, (4, 5, 3)) + F.interpolate(volume, (4, 5, 3), mode="trilinear") | resize(volume, (4, 5, 3), "nearest") + resize(volume, (4, 5, 3), "linear")
+F.pad(signal, (1, 2), "reflect") * F.pad(signal, (1, 2), "replicate") | np.pad(signal, [(0, 0), (0, 0), (1, 2)], "reflect") * np.pad(signal, [(0, 0), (0, 0), (1, 2)], "edge")
+F.pad(image, (1, 2, 0, 1), "reflect") * F.pad(image, (1, 2, 0, 1), "replicate") | pad(image, "reflect") * pad(image, "edge")
+F.pad(volume, (1,) * 6, "reflect") * F.pad(volume, (1,) * 6, "replicate") | np.pad(volume, [(0, 0)] * 2 + [(1, 1)] * 3, "reflect") * np.pad(volume, [(0, 0)] * 2 + [(1, 1)] * 3, "edge")
+F.pad(image, (1, 2, 0, 1)) | pad(image)
+F.mse_loss(x, y) + F.l1_loss(x, y, "sum") / 8 | ((x - y) ** 2).mean() + abs(x - y).sum() / 8
+F.smooth_l1_loss(x, y, "none", 0.75) | smooth_l1(x - y, 0.75)
+F.kl_div(x, p) + F.kl_div(x, y, "sum", True) / 8 | (p * (np.log(p) - x)).mean() + (np.exp(y) * (y - x)).sum() / 8
+F.soft_margin_loss(x, y, "none") | softplus(-x * y)
+F.nll_loss(x, labels, classes) | nll(x, labels, classes)
+F.nll_loss(x.T.reshape(1, 4, 3, 1), labels.reshape(1, 3, 1), classes) | nll(x, labels, classes)
+F.binary_cross_entropy_with_logits(x, p, target, "sum", classes) | (binary(sigmoid(x), p, classes) * target).sum()
+nn.SoftmaxCrossEntropyWithLogits(True, "mean")(x, labels) | nll(log_softmax(x, 1), labels)
+ops.cdist(x, y) | distances(x, y, 2)
+ops.auto_generate.Embedding()(index, x, None, None, 2.0, False) | x[index]
+mint.repeat_interleave(x, labels, 0, output_size=4) | np.repeat(x, labels, 0)
+mint.max(x, 1)[0] + mint.median(y, 1)[0] | x.max(1) + np.sort(y)[:, 1]
+mint.prod(x, 1) | x.prod(1)
+mint.permute(image, (0, 2, 3, 1)) + mint.transpose(image, 1, 2).sum() | image.transpose(0, 2, 3, 1) + image.sum()
+mint.topk(x, 2)[0] + mint.sort(y)[0][:, :2] | -np.sort(-x)[:, :2] + np.sort(y)[:, :2]
+x[:, 1:3] + x[1, :2] + mint.unsqueeze(x, 0)[0, :, ::2] | x[:, 1:3] + x[1, :2] + x[:, ::2]
+"""
+FORWARDS = dict(line.split(" | ") for line in _TABLE.strip().splitlines())
 
 
-def child_second_order(calls):
-    ms.set_context(mode=ms.GRAPH_MODE)
+def child_second_order(calls, mode, grad=ms_ops.grad):
+    ms.set_context(mode=mode)
     failures = []
     for call in calls:
-        names = layers.variables_of(call)
-        source = f"def run({', '.join(names)}):\n    return ops.sin({call})"
-        function, everything = (
-            layers.define(source, F=ms.mint.nn.functional),
-            tuple(range(len(names))),
-        )
-        second = ms_ops.grad(ms_ops.grad(function, everything), everything)
+        wanted, _ = layers.expected(call, FORWARDS)
         try:
-            second(*(Tensor(layers.VARIABLES[name], ms.float32) for name in names))
-        except (RuntimeError, TypeError, ValueError) as error:
-            failures.append(f"{call}: {str(error).strip()[:200]}")
+            for order, values in layers.derivatives(call, grad, (1, 2), FORWARDS):
+                assert layers.is_close(values, wanted[order - 1]), (order, values, wanted)
+        except (AssertionError, RuntimeError, TypeError, ValueError) as error:
+            failures.append(f"{call}: {str(error).strip()[:300]}")
     assert not failures, "\n".join(failures)
 
 
-def test_second_order_compiles_on_the_stand_in():
-    on_the_stand_in(child_second_order, ON_ASCEND)
+@pytest.mark.parametrize(
+    "mode", [ms.GRAPH_MODE, pytest.param(ms.PYNATIVE_MODE, marks=pytest.mark.exhaustive)]
+)
+def test_second_order_on_the_stand_in(mode):
+    on_the_stand_in(child_second_order, list(FORWARDS), mode, computes=True)
 
 
-X, Y, P, GAMMA = (layers.VARIABLES[name] for name in ("x", "y", "p", "gamma"))
-IMAGE, SQUARE = layers.VARIABLES["image"], layers.VARIABLES["square"]
-LABELS = np.random.default_rng(0).integers(0, 2, (2, 4, 5)).astype(np.int32)
-CLASSES, SPD = np.array([0.5, 2]), SQUARE @ SQUARE.T
-RSTD, RRMS = (X.var(1) + 0.5) ** -0.5, ((X * X).mean(1) + 0.5) ** -0.5
+def child_max_pool(chip):
+    assert ms_ops.compat.context.chip() == chip
+    # A Cell, because a jit function takes that chip's default back end, which does not load here.
+    child_second_order(["F.max_pool2d(image, 3, 2, 1)"], 0, lambda f: Call(ms_ops.grad(f)))
 
 
-def nll_2d(x):
-    return ref.nll(np.moveaxis(x, 1, -1).reshape(-1, 2), LABELS.ravel(), CLASSES)
+def test_max_pool_needs_no_call_that_an_early_chip_lacks():
+    on_the_stand_in(child_max_pool, "Ascend910", computes=True, chip="Ascend910")
 
 
-# kernel: (the forward, the point, the kernel's operands given the cotangent)
-KERNELS = {
-    "GeluGradExt": (ref.gelu, X, lambda dy: (dy, X, 0)),
-    "GeluGradExt tanh": (ref.gelu_by_tanh, X, lambda dy: (dy, X, 10)),
-    "EluGradExt": (lambda x: ref.elu(x, 0.7), X, lambda dy: (dy, X, 0.7, False)),
-    "EluGradExt of y": (lambda x: ref.elu(x, 0.7), X, lambda dy: (dy, ref.elu(X, 0.7), 0.7, True)),
-    "MishGradExt": (lambda x: x * np.tanh(ref.softplus(x)), X, lambda dy: (dy, X)),
-    "SoftplusGradExt": (
-        lambda x: np.where(x > 1, x, ref.softplus(2 * x) / 2),
-        X,
-        lambda dy: (dy, X, 2.0, 2.0),
-    ),
-    "LogSigmoidGrad": (lambda x: -ref.softplus(-x), X, lambda dy: (dy, X, X)),
-    "SwigluGrad": (
-        lambda x: x[:, :2] * ref.sigmoid(x[:, :2]) * x[:, 2:],
-        X,
-        lambda dy: (dy, X, -1),
-    ),
-    "LayerNormGradExt": (
-        lambda x: ref.normal(x, 1, 0.5) * GAMMA,
-        X,
-        lambda dy: (dy, X, (4,), None, RSTD, GAMMA, None, None),
-    ),
-    "RmsNormGrad": (
-        lambda x: x * ((x * x).mean(1, keepdims=True) + 0.5) ** -0.5 * GAMMA,
-        X,
-        lambda dy: (dy, X, RRMS, GAMMA),
-    ),
-    "MSELossGradExt": (lambda x: ((x - Y) ** 2).mean(), X, lambda dy: (dy, X, Y, 1)),
-    "L1LossBackwardExt": (lambda x: abs(x - Y).sum(), X, lambda dy: (dy, X, Y, 0)),
-    "SoftMarginLossGrad": (lambda x: ref.softplus(-x * Y), X, lambda dy: (X, Y, dy, 2)),
-    "KLDivGrad": (lambda x: (np.exp(Y) * (Y - x)).mean(), X, lambda dy: (dy, X, Y, 1, True)),
-    "NLLLoss2dGrad": (nll_2d, IMAGE, lambda dy: (dy, IMAGE, LABELS, CLASSES, 1, -100, None)),
-    "CholeskyGrad": (
-        lambda a: np.linalg.cholesky((a + a.T) / 2),
-        SPD,
-        lambda dy: (np.linalg.cholesky(SPD), dy),
-    ),
-}
-
-
-def pulled_by_differences(forward, point, cotangent):
-    gradient = np.zeros(point.shape)
-    for at in np.ndindex(point.shape):
-        step = ref.replaced(np.zeros(point.shape), at, 1e-6)
-        gradient[at] = ((forward(point + step) - forward(point - step)) * cotangent).sum() / 2e-6
-    return gradient
-
-
-@pytest.mark.parametrize("name", KERNELS)
-def test_a_written_kernel_is_the_gradient_of_its_forward(name):
-    forward, point, operands = KERNELS[name]
-    cotangent = np.asarray(np.random.default_rng(0).uniform(-1, 1, np.shape(forward(point))))
-    given = [Tensor(x) if isinstance(x, np.ndarray) else x for x in operands(cotangent)]
-    found = table.WRITTEN[name.split()[0]](*given)
-    found = found[0] if isinstance(found, tuple) else found
-    assert_same(found, pulled_by_differences(forward, point, cotangent), 1e-5)
-
-
-def test_the_rule_of_the_convolution_kernel():
-    def backward(dy, x, weight, mask):
-        return ops.GradOperation(get_all=True, sens_param=True)(ops.conv2d)(x, weight, dy)
-
-    rng, kernel = np.random.default_rng(0), layers.VARIABLES["kernel2"]
-    dy, of_dx, of_dw, of_db = (
-        rng.uniform(-1, 1, shape) for shape in ((2, 2, 3, 4), IMAGE.shape, kernel.shape, 2)
-    )
-
-    def paired(dy, x, weight):
-        change = ref.conv(of_dx, weight) + ref.conv(x, of_dw) + ref.channels(of_db, dy)
-        return (dy * change).sum()
-
-    *operands, of = (
-        [Tensor(a, ms.float32) for a in x] for x in ((dy, IMAGE, kernel), (of_dx, of_dw, of_db))
-    )
-    found = convolution.of_backward(ops.conv2d, backward, (1, 1, 1))(*operands[0], of)
-    expected = [
-        pulled_by_differences(lambda v: paired(v, IMAGE, kernel), dy, 1),
-        pulled_by_differences(lambda v: paired(dy, v, kernel), IMAGE, 1),
-        pulled_by_differences(lambda v: paired(dy, IMAGE, v), kernel, 1),
-    ]
-    assert_same(found, [x.astype(np.float32) for x in expected], 1e-4)
-
-
-def test_the_adjoint_of_the_embedding_kernel():
-    found = indexing.embedded(Tensor(X), Tensor([2, 0, 1, 2]), 1, True)
-    assert_same(found, np.array([X[2] / 2, X[0], 0 * X[1], X[2] / 2]))
+def test_the_kernel_of_choleskys_gradient():
+    square, cotangent = layers.VARIABLES["square"], layers.DIRECTIONS["square"]
+    point = square @ square.T
+    found = table.WRITTEN["CholeskyGrad"](Tensor(np.linalg.cholesky(point)), Tensor(cotangent))
+    assert_same(found, pulled(lambda a: np.linalg.cholesky((a + a.T) / 2), point, cotangent), 1e-5)

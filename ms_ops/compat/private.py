@@ -61,3 +61,9 @@ def find(name: str, feature: str) -> Any:
 kernels = find("mindspore.ops:auto_generate", "its operators")
 # The graph compiler's half that is written in Python.
 parser = find("mindspore:_extends.parse" if IS_BEFORE_2_9 else "mindspore:graph._parse", "graphs")
+_enum = find("mindspore._c_expression:op_enum.str_to_enum", "its operators")
+
+
+def number_of(operator: str, argument: str, text: str) -> int:
+    """The number that a kernel gets for a string. It may differ from one argument to another."""
+    return _enum(operator, argument, text)

@@ -51,7 +51,11 @@ TABLE: dict[str, Limits] = {
             "ops-cv/image/col2im",
             {"operators": "Col2ImExt", "lacking_chips": EARLY_CHIPS, **_NO_DOUBLE},
         ),
-        ("IndexAdd", "ops-nn/index", {"operators": "IndexAddExt"}),
+        (
+            "IndexAdd",
+            "ops-nn/index/inplace_scatter_add",
+            {"operators": "IndexAddExt", "lacking_chips": EARLY_CHIPS},
+        ),
         ("IndexSelect", "ops-nn/index/gather_v2", {}),
         ("InplaceCopy", "ops-math/conversion/view_copy", {"operators": "Clone"}),
         ("InplaceOne", "ops-math/math/ones_like", {"ai_cpu_dtypes": ("int64",)}),
@@ -81,6 +85,11 @@ TABLE: dict[str, Limits] = {
             "ops-math/math/arg_max_with_value",
             {"operators": "ArgMaxWithValue", **_NO_DOUBLE},
         ),
+        (
+            "MaxPool2dWithIndices",
+            "ops-nn/pooling",
+            {"operators": "MaxPoolWithIndices", "lacking_chips": EARLY_CHIPS, **_NO_DOUBLE},
+        ),
         ("Maximum", "ops-math/math/maximum", _NO_BOOL),
         (
             "MinDim",
@@ -105,6 +114,12 @@ TABLE: dict[str, Limits] = {
                 **_NO_DOUBLE,
             },
         ),
+        ("Scatter", "ops-nn/index", {}),
+        (
+            "ScatterAdd",
+            "ops-nn/index/scatter_add",
+            {"operators": "ScatterAddExt", "lacking_chips": EARLY_CHIPS},
+        ),
         ("Sin", "ops-math/math/sin", _FLOATS_ONLY),
         ("Slice", "ops-math/conversion/slice", {}),
         ("Softmax", "ops-nn/activation/softmax_v2", {}),
@@ -114,7 +129,11 @@ TABLE: dict[str, Limits] = {
         ("Sub Subs", "ops-math/math/sub", {}),
         ("SWhere", "ops-math/math/select", {"operators": "Select", **_NO_BOOL}),
         ("Topk", "ops-nn/index", {"operators": "TopkExt", "ranks": (1, 8)}),
-        ("UnfoldGrad", "ops-math/conversion/unfold_grad", {"ranks": (1, 8), **_NO_DOUBLE}),
+        (
+            "UnfoldGrad",
+            "ops-math/conversion/unfold_grad",
+            {"ranks": (1, 8), "lacking_chips": EARLY_CHIPS, **_NO_DOUBLE},
+        ),
     )
     for name in names.split()
 }

@@ -21,9 +21,12 @@ using Tensors = std::vector<Tensor*>;
 
 // A first stage's integer and pointer arguments. Only the computer knows how many there are.
 using Words = std::array<uint64_t, 20>;
+// The bits of its float and double arguments, which come in registers of their own.
+using Reals = std::array<uint64_t, 4>;
 struct Executor {
   Text name;
   Words words;
+  Reals reals;
   int count;
 };
 
@@ -56,14 +59,16 @@ Text json_of(const uint64_t* words, size_t count) {
 // Answers with the number of the call's integer and pointer arguments.
 int ask(const char* stage, const Executor& call) {
   return computer.ask("[\"" + Text(stage) + "\",\"" + call.name + "\"," +
-                      json_of(call.words.data(), call.count) + "]");
+                      json_of(call.words.data(), call.count) + "," +
+                      json_of(call.reals.data(), call.reals.size()) + "]");
 }
 
 // A line that starts with "?" is a first stage, which a graph also calls while it compiles.
-int prepare(const Text& name, const Words& words) {
+int prepare(const Text& name, const Words& words, std::array<double, 4> reals) {
   log_launch("?" + name + std::exchange(operands, ""));
   if (!computer) return 0;
-  auto* call = new Executor{name, words, 0};
+  auto* call = new Executor{name, words, {}, 0};
+  std::memcpy(call->reals.data(), reals.data(), sizeof reals);
   call->count = ask("count", *call);
   if (call->count < 0) return call->count;
   *reinterpret_cast<uint64_t*>(words[call->count]) = 0;  // the workspace's size
@@ -78,11 +83,11 @@ int launch(const Text& name, const Executor* call) {
 }  // namespace
 
 #define FIVE(kind, x) kind x##0, kind x##1, kind x##2, kind x##3, kind x##4
-#define OPERATOR(name)                                                                \
-  int name##GetWorkspaceSize(FIVE(uint64_t, a), FIVE(uint64_t, b), FIVE(uint64_t, c), \
-                             FIVE(uint64_t, d)) {                                     \
-    return prepare(#name, {FIVE(, a), FIVE(, b), FIVE(, c), FIVE(, d)});              \
-  }                                                                                   \
+#define OPERATOR(name)                                                                    \
+  int name##GetWorkspaceSize(FIVE(uint64_t, a), FIVE(uint64_t, b), FIVE(uint64_t, c),     \
+                             FIVE(uint64_t, d), double w, double x, double y, double z) { \
+    return prepare(#name, {FIVE(, a), FIVE(, b), FIVE(, c), FIVE(, d)}, {w, x, y, z});    \
+  }                                                                                       \
   int name(void*, uint64_t, Executor* executor) { return launch(#name, executor); }
 #define HANDLE(name) \
   void* name() { return std::malloc(8); }

@@ -26,7 +26,7 @@ _PATIENCE = 3
 _PLAIN = frozenset({int, bool, str, bytes, type(None), type(...)})
 _MOST_SIZES = 16
 _TAKES_SIZES = re.compile(
-    "Pad|Col2Im|Resize|Adaptive|Diag|Band|Affine|Tile|Reshape|Slice|Broadcast|Reduce|Cum"
+    "Pad|Col2Im|Resize|Adaptive|Diag|Band|Affine|Tile|Reshape|Slice|Broadcast|Reduce|Cum|Repeat"
 )
 _numbers = itertools.count()
 _all_gradients = ops.GradOperation(get_all=True, sens_param=True)

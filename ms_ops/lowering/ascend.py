@@ -113,6 +113,9 @@ class Ascend(Device):
         # These two have no bfloat16, and multiply matrices in float16.
         self.is_early_chip = context.chip() in ("Ascend910", "Ascend310P")
         self.name = context.chip() if self.is_early_chip else "Ascend"
+        # CANN's pages give them neither aclnnIndexAdd nor aclnnScatterAdd.
+        if not self.is_early_chip:
+            self.add_rows = self.add_rows_by_index  # type: ignore[method-assign]
 
     def lacking_dtypes(self, float64: bool) -> tuple:
         return (ms.float64,) * (not float64) + (ms.bfloat16,) * self.is_early_chip
@@ -145,7 +148,7 @@ class Ascend(Device):
         offsets = prims.expand(_arange(0, batch * count, count, idx.dtype), 1)
         return prims.reshape(idx + offsets, (-1,))
 
-    def add_rows(self, rows: Tensor, numbers: Tensor, count: Any) -> Tensor:
+    def add_rows_by_index(self, rows: Tensor, numbers: Tensor, count: Any) -> Tensor:
         blank = prims.zeros((count, prims.shape_of(rows)[1]), rows.dtype)
         return _index_add(blank, 0, numbers, rows, 1)
 

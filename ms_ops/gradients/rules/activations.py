@@ -13,6 +13,7 @@ from .simple import (
     cast,
     exp,
     kernels,
+    number_of,
     ones_where,
     part,
     reshape,
@@ -29,7 +30,7 @@ from .table import EVERYWHERE, ON_CPU, by_hand, linear, written
 SELU_SCALE, SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 _ROOT_2_OVER_PI, _ROOT_HALF = math.sqrt(2 / math.pi), math.sqrt(0.5)
 _erf = kernels.Erf()
-_BY_TANH = 10  # MindSpore's number for approximate="tanh"
+_BY_TANH = number_of("GeluExt", "approximate", "tanh")
 
 # A kernel that only scales by a step function of x is its own adjoint.
 linear("ReLU6Grad", lambda dy, x: (kernels.ReLU6Grad(), x))

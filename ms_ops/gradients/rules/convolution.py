@@ -7,7 +7,7 @@ from typing import Any
 from mindspore import Tensor
 
 from ...spec import Function, Spec
-from .simple import kernels, reshape, shape_of, zeros_like
+from .simple import kernels, number_of, reshape, shape_of, zeros_like
 from .table import ON_CPU, Attributes, by_hand, kernel
 
 
@@ -106,7 +106,8 @@ def _convolution(
     name: str,
 ) -> Function:
     forward, own = getattr(kernels, name.removesuffix("Grad"))(), getattr(kernels, name)()
-    padding = {1: "same", 2: "valid"}[padding] if "Str" in name else padding
+    if "Str" in name:
+        padding = {number_of(name, "padding", text): text for text in ("same", "valid")}[padding]
 
     def convolve(x: Tensor, weight: Tensor) -> Tensor:
         return forward(

@@ -16,7 +16,7 @@ from ...compat.tracing import Constant
 from ...spec import Function, Spec
 from .activations import SELU_ALPHA, SELU_SCALE, selu_grad
 from .simple import exp, kernels, select, stop, total, where
-from .table import ON_CPU, Attributes, by_hand, kernel
+from .table import EVERYWHERE, ON_CPU, Attributes, by_hand, kernel
 
 
 class Switch:
@@ -28,7 +28,7 @@ class Switch:
 _is_on = Constant("ms_ops_corrections", lambda _: Switch.is_on)
 
 
-@by_hand("SeLU", replaces=ON_CPU.wrong(1))
+@by_hand("SeLU", replaces=EVERYWHERE.wrong(1))
 def _selu(x: Spec, out: Spec) -> Function:
     elu_grad, times = kernels.EluGrad(), kernels.Muls()
 
@@ -73,6 +73,8 @@ def _eager_selu(_: Any, x: Tensor, y: Tensor) -> Tensor:
 
 
 def _eager_l2_normalize(primitive: Any, x: Tensor, y: Tensor) -> Tensor:
+    if context.device() != "CPU":
+        return y
     axis, epsilon = primitive.attrs["axis"], primitive.attrs["epsilon"]
     return select(_is_long(x, axis, epsilon), y, _with_slope_of(y, x * epsilon**-0.5))
 
@@ -83,7 +85,7 @@ def when_eager(is_ours: Callable[[], bool]) -> Patches:
     def corrected(correct: Function, _: Function) -> Function:
         def call(primitive: Any, x: Tensor) -> Tensor:
             y = ops.Primitive.__call__(primitive, x)
-            applies = is_ours() and eager.is_recording() and context.device() == "CPU"
+            applies = is_ours() and eager.is_recording()
             return correct(primitive, x, y) if applies else y
 
         return call

@@ -11,7 +11,7 @@ from ...spec import COMPLEX, Function, Spec
 from .simple import expand, kernels, reciprocal_or_zero, swap_last
 from .table import EVERYWHERE, ON_CPU, by_hand, written
 
-_NOT_TRANSPOSED = 0
+_NOT_TRANSPOSED = 0  # A caller gives this argument as a number.
 
 
 def _product(a: Tensor, b: Tensor) -> Tensor:

@@ -6,25 +6,29 @@ from typing import Any
 
 from mindspore import Tensor, ops
 
-from ...compat import rules
+from ...compat import context, rules
 from ...spec import Function, Spec
 from .simple import (
     MEAN,
     NONE,
     absolute,
+    cast,
     exp,
     expand,
     gather,
     kernels,
+    log,
     ones_where,
     reshape,
     select,
     sigmoid,
     sign,
+    sum_to,
     total,
     where,
+    zeros_like,
 )
-from .table import EVERYWHERE, ON_CPU, Attributes, by_hand, derived, kernel, written
+from .table import EVERYWHERE, ON_ASCEND, ON_CPU, Attributes, by_hand, derived, kernel, written
 
 _softmax, _add_up = kernels.Softmax(-1), kernels.ReduceSum()
 
@@ -108,9 +112,27 @@ def _soft_margin(x: Tensor, target: Tensor, dy: Tensor, reduction: int) -> Tenso
     return -target * sigmoid(-target * x) * _for_each(dy, x, reduction)
 
 
-@written("KLDivGrad")
-def _kl_divergence(dy: Tensor, x: Tensor, target: Tensor, reduction: int, is_log: bool) -> Tensor:
-    return -(exp(target) if is_log else target) * _for_each(dy, x, reduction)
+def _log_or_zero(x: Tensor) -> Tensor:
+    return log(x + ones_where(x <= 0, x))
+
+
+@by_hand("KLDiv", replaces=ON_ASCEND.wrong(1))
+def _kl(x: Spec, target: Spec, reduction: Any, is_log: Any, out: Spec) -> Function:
+    """The built-in rule gives the target 0."""
+
+    def bprop(
+        x: Tensor, target: Tensor, reduction: int, is_log: bool, out: Tensor, dout: Tensor
+    ) -> tuple:
+        chance = (exp(target) if is_log else target) + zeros_like(x)
+        of_target = (
+            chance * (target + 1 - x) if is_log else where(chance > 0, _log_or_zero(target) + 1 - x)
+        )
+        dy = _for_each(dout, chance, reduction)
+        return cast(sum_to(-chance * dy, x), x.dtype), cast(
+            sum_to(of_target * dy, target), target.dtype
+        )
+
+    return bprop
 
 
 @by_hand("KLDivLoss", replaces=ON_CPU)
@@ -171,12 +193,15 @@ def _mean_softmax_error(x: Tensor, labels: Tensor) -> Tensor:
     return (_softmax(x) - _one_hot(labels, x)) / x.shape[0]
 
 
-@by_hand("SparseSoftmaxCrossEntropyWithLogits", replaces=ON_CPU)
+@by_hand("SparseSoftmaxCrossEntropyWithLogits", replaces=EVERYWHERE)
 def _sparse_cross_entropy(x: Spec, labels: Spec, out: Spec) -> Function:
     """With ``is_grad``, this operator is its own backward kernel."""
     if out.shape == x.shape:
         return derived(_mean_softmax_error, (x, labels), out)
     backward = ops.SparseSoftmaxCrossEntropyWithLogits(is_grad=True)
+    if context.device() == "Ascend":
+        # There a pass rewrites that kernel, and only where it stands in a first derivative.
+        backward = _mean_softmax_error
 
     def bprop(x: Tensor, labels: Tensor, out: Tensor, dout: Tensor) -> tuple:
         return (backward(x, labels) * dout,)

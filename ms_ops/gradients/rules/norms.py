@@ -8,14 +8,26 @@ from __future__ import annotations
 
 from typing import Any
 
-from mindspore import Tensor
+from mindspore import Tensor, ops
 
 from ...compat import rules
 from ...spec import Function, Spec
-from .simple import kernels, mean, part, reshape, rsqrt, stop, sum_to, total, where, zeros_like
+from .simple import (
+    kernels,
+    mean,
+    number_of,
+    part,
+    reshape,
+    rsqrt,
+    stop,
+    sum_to,
+    total,
+    where,
+    zeros_like,
+)
 from .table import EVERYWHERE, ON_CPU, Attributes, all_gradients, by_hand, derived, kernel, written
 
-_NHWC = 1
+_NHWC = number_of("BatchNorm", "data_format", "NHWC")
 
 
 def _normalised(
@@ -101,6 +113,28 @@ def _group_norm(
     return _backward(reshape(dy, shape), reshape(gamma, (groups, -1, 1)), normal, rstd, (2, 3))
 
 
+def _batch_norm_backward(
+    dy: Tensor,
+    x: Tensor,
+    gamma: Tensor,
+    running: tuple,
+    is_training: bool,
+    epsilon: float,
+    channel: int,
+) -> tuple:
+    axes = tuple([n for n in range(len(x.shape)) if n != channel])
+    shape = (-1,) + (1,) * (len(x.shape) - 1 - channel)
+    scale = reshape(gamma, shape)
+    if is_training:
+        normal, rstd = _normalised(x, axes, epsilon, None)
+        dx, dgamma, dbeta = _backward(dy, scale, normal, rstd, axes)
+    else:
+        rstd = rsqrt(reshape(stop(running[1]), shape) + epsilon)
+        normal = (x - reshape(stop(running[0]), shape)) * rstd
+        dx, dgamma, dbeta = dy * scale * rstd, sum_to(dy * normal, scale), sum_to(dy, scale)
+    return dx, reshape(dgamma, (-1,)), reshape(dbeta, (-1,))
+
+
 @written("BatchNormGradGrad")
 def _batch_norm_twice(
     x: Tensor,
@@ -115,23 +149,30 @@ def _batch_norm_twice(
     epsilon: float,
     layout: int,
 ) -> tuple:
-    rank = len(x.shape)
-    channel = rank - 1 if layout == _NHWC else 1
-    axes = tuple([n for n in range(rank) if n != channel])
-    shape = (-1,) + (1,) * (rank - 1 - channel)
+    channel = len(x.shape) - 1 if layout == _NHWC else 1
 
     def once(x: Tensor, dy: Tensor, gamma: Tensor) -> tuple:
-        scale = reshape(gamma, shape)
-        if is_training:
-            normal, rstd = _normalised(x, axes, epsilon, None)
-            return _backward(dy, scale, normal, rstd, axes)
-        rstd = rsqrt(reshape(stop(variance), shape) + epsilon)
-        normal = (x - reshape(stop(centre), shape)) * rstd
-        return dy * scale * rstd, sum_to(dy * normal, scale), sum_to(dy, scale)
+        return _batch_norm_backward(dy, x, gamma, (centre, variance), is_training, epsilon, channel)
 
-    return all_gradients(once)(
-        x, dy, gamma, (of_dx, reshape(of_dgamma, shape), reshape(of_dbeta, shape))
-    )
+    return all_gradients(once)(x, dy, gamma, (of_dx, of_dgamma, of_dbeta))
+
+
+@written("BatchNormGradExt", replaces=EVERYWHERE)
+def _batch_norm_ext(
+    dy: Tensor,
+    x: Tensor,
+    gamma: Any,
+    centre: Any,
+    variance: Any,
+    saved_centre: Any,
+    saved_rstd: Any,
+    is_training: bool,
+    epsilon: float,
+    mask: Any,
+) -> tuple:
+    """The built-in rule takes the kernel's results for their cotangents."""
+    scale = ops.ones(x.shape[1:2], x.dtype) if gamma is None else gamma
+    return _batch_norm_backward(dy, x, scale, (centre, variance), is_training, epsilon, 1)
 
 
 @by_hand("LRN", replaces=ON_CPU)

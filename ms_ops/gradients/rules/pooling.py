@@ -9,10 +9,11 @@ import numpy as np
 from mindspore import Tensor, ops
 
 from ...spec import Function, Spec
-from .simple import gather, gather_elements, kernels, reshape, shape_of
+from .simple import cast, gather, gather_elements, kernels, number_of, reshape, shape_of, stop
 from .table import ON_CPU, Attributes, by_hand, kernel, linear
 
-_PAD_MODES, _LAYOUTS = ("PAD", "SAME", "VALID"), ("NCHW", "NHWC")
+_PAD_MODES = {number_of("AvgPool", "pad_mode", name): name for name in ("PAD", "SAME", "VALID")}
+_LAYOUTS = {number_of("AvgPool", "data_format", name): name for name in ("NCHW", "NHWC")}
 
 linear(
     "AvgPoolGrad",
@@ -66,44 +67,52 @@ def _unpooled(x: Tensor, positions: Tensor, shape: tuple, axes: int) -> Tensor:
     )
 
 
+def _windows(length: int, count: int, size: int, stride: int, before: int, gap: int = 1) -> Any:
+    """(count, size). A position in the padding repeats a real one, which changes no maximum."""
+    taps = np.arange(count)[:, None] * stride + np.arange(size) * gap - before
+    is_real = (taps >= 0) & (taps < length)
+    return np.where(is_real, taps, taps[np.arange(count), is_real.argmax(1)][:, None])
+
+
+def _at_searched_maxima(x: Spec, rows: np.ndarray, columns: np.ndarray) -> Function:
+    """Returns ``(cotangent, x) -> that at each window's maximum``. Ties go to the first."""
+    table = rows[:, None, :, None] * x.shape[-1] + columns[:, None, :]
+    windows = Tensor(table.reshape(len(rows) * len(columns), -1), ms.int32)
+    starts = Tensor(np.arange(0, table.size, windows.shape[1]), ms.int32)
+    positions, first_maximum = Tensor(table.ravel(), ms.int32), kernels.ArgMaxWithValue(-1)
+    area, counts = x.shape[-2] * x.shape[-1], (len(rows), len(columns))
+
+    def adjoint(cotangent: Tensor, x: Tensor) -> Tensor:
+        chosen = first_maximum(gather(reshape(stop(x), (-1, area)), windows, 1))[0]
+        found = gather(positions, cast(chosen, ms.int32) + starts, 0)
+        return at_maxima(cotangent, reshape(found, shape_of(x)[:-2] + counts), 2)
+
+    return adjoint
+
+
 def _by_mask(
     x: Any, dy: Any, mask: Any, size: Any, stride: Any, pad: Any, dilation: Any, ceil: bool, _: Any
 ) -> tuple:
-    """The layout of the mask is CANN's own, so the indices are found again."""
-    pool = kernels.MaxPoolWithIndices(size, stride, pad, dilation, ceil)
-
-    def adjoint(cotangent: Tensor, x: Tensor) -> Tensor:
-        return at_maxima(cotangent, pool(x)[1], 2)
-
-    return adjoint, x
+    """The layout of the mask is CANN's own, and the earlier chips have no pool with indices."""
+    pairs = ((tuple(np.atleast_1d(n)) * 2)[-2:] for n in (size, stride or size, pad, dilation))
+    axes = zip(x.shape[-2:], dy.shape[-2:], *pairs)
+    return _at_searched_maxima(x, *(_windows(*axis) for axis in axes)), x
 
 
 linear("MaxPoolGradWithMask", _by_mask)
 
 
-def _window_positions(length: int, count: int, size: int, stride: int) -> np.ndarray:
-    """(count, size). A position in the padding repeats its neighbour, which changes no maximum."""
-    before = max((count - 1) * stride + size - length, 0) // 2
-    return (np.arange(count)[:, None] * stride + np.arange(size) - before).clip(0, length - 1)
-
-
 def _by_search(x: Spec, y: Spec, dy: Spec, *, attributes: Attributes) -> tuple:
-    """MaxPool keeps no indices. Like it, Argmax takes the first of equal values."""
+    """MaxPool keeps no indices."""
     if attributes.get("format") not in (0, "NCHW"):
         raise RuntimeError("A second derivative of MaxPool needs data_format='NCHW'.")
-    sizes = zip(x.shape[2:], y.shape[2:], attributes["kernel_size"][2:], attributes["strides"][2:])
-    rows, columns = (_window_positions(*axis) for axis in sizes)
-    table = rows[:, None, :, None] * x.shape[3] + columns[:, None, :]
-    windows = Tensor(table.reshape(len(rows) * len(columns), -1), ms.int32)
-    starts = Tensor(np.arange(0, table.size, windows.shape[1]), ms.int32)
-    positions, first_maximum = Tensor(table.ravel(), ms.int32), kernels.Argmax(-1)
-    flat, shape = (*x.shape[:2], -1), y.shape
 
-    def adjoint(cotangent: Tensor, x: Tensor) -> Tensor:
-        chosen = first_maximum(gather(reshape(x, flat), windows, 2))
-        return at_maxima(cotangent, reshape(gather(positions, chosen + starts, 0), shape), 2)
+    def windows(length: int, count: int, size: int, stride: int) -> np.ndarray:
+        before = max((count - 1) * stride + size - length, 0) // 2
+        return _windows(length, count, size, stride, before)
 
-    return adjoint, x
+    axes = x.shape[2:], y.shape[2:], attributes["kernel_size"][2:], attributes["strides"][2:]
+    return _at_searched_maxima(x, *map(windows, *axes)), x
 
 
 linear("MaxPoolGrad", _by_search, replaces=ON_CPU)

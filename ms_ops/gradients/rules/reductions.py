@@ -12,7 +12,7 @@ import mindspore as ms
 import numpy as np
 from mindspore import Tensor, ops
 
-from ...compat import rules
+from ...compat import context, rules
 from ...compat.tensors import zeros_like as zeros_of
 from ...spec import UNKNOWN, UNKNOWN_RANK, Function, Spec, is_dynamic
 from .simple import (
@@ -34,7 +34,7 @@ from .simple import (
     where,
     zeros_like,
 )
-from .table import EVERYWHERE, ON_CPU, Attributes, by_hand, derived, kernel, written
+from .table import EVERYWHERE, ON_ASCEND, ON_CPU, Attributes, by_hand, derived, kernel, written
 
 _scatter, _add_up = kernels.Scatter(), kernels.ReduceSum()
 
@@ -169,19 +169,48 @@ def _median_grad(
     return _scatter(zeros_like(x), axis, index, dy)
 
 
-def _pull(differences: Tensor, distances: Tensor, dy: Tensor, p: float) -> Tensor:
-    """The gradient of each p-norm of the last axis. It is 0 where two points coincide."""
-    distances, dy = expand(distances, -1), expand(dy, -1)
+def _slopes_of_norm(x: Tensor, norm: Tensor, p: float) -> Tensor:
+    """The gradient of a p-norm, which broadcasts with ``x``. It is 0 at a kink."""
     if p == 0:
-        return zeros_like(differences)
+        return zeros_like(x)
     if p == 1:
-        return sign(differences) * dy
+        return sign(x)
     if p == 2:
-        return differences * (dy * reciprocal_or_zero(distances))
-    if p == math.inf:
-        return sign(differences) * ones_where(absolute(differences) == distances, dy) * dy
-    shares = absolute(differences) * reciprocal_or_zero(distances)
-    return sign(differences) * (shares + ones_where(shares == 0, dy)) ** (p - 1) * dy
+        return x * reciprocal_or_zero(norm)
+    if abs(p) == math.inf:
+        return sign(x) * ones_where(absolute(x) == norm, x)
+    shares = absolute(x) * reciprocal_or_zero(norm)
+    return sign(x) * (shares + ones_where(shares == 0, x)) ** (p - 1)
+
+
+def _pull(differences: Tensor, distances: Tensor, dy: Tensor, p: float) -> Tensor:
+    """The gradient of each p-norm of the last axis."""
+    return _slopes_of_norm(differences, expand(distances, -1), p) * expand(dy, -1)
+
+
+def _norm_gradient(x: Tensor, norm: Tensor, dy: Tensor, p: float, axes: Any, keeps: bool) -> Tensor:
+    if not keeps and len(x.shape):
+        given = (axes,) if isinstance(axes, int) else axes or range(len(x.shape))
+        kept = [n % len(x.shape) for n in given]
+        shape = tuple([1 if n in kept else shape_of(x)[n] for n in range(len(x.shape))])
+        norm, dy = reshape(norm, shape), reshape(dy, shape)
+    slopes = _slopes_of_norm(cast(x, norm.dtype), norm, p)
+    if abs(p) == math.inf and len(x.shape):
+        # Equal extremes share the gradient.
+        dy = dy * reciprocal_or_zero(sum_to(absolute(slopes), norm))
+    return cast(slopes * dy, x.dtype)
+
+
+@by_hand("Norm", "LinalgVectorNorm", replaces=ON_ASCEND.wrong(None))
+def _norm(x: Spec, p: Any, axes: Any, keeps: Any, dtype: Any, out: Spec) -> Function:
+    """The built-in rules write in place."""
+
+    def bprop(
+        x: Tensor, p: float, axes: Any, keeps: bool, _: Any, out: Tensor, dout: Tensor
+    ) -> tuple:
+        return (_norm_gradient(x, out, dout, p, axes, keeps),)
+
+    return bprop
 
 
 @written("CdistGrad")
@@ -189,10 +218,11 @@ def _cdist_grad(dy: Tensor, a: Tensor, b: Tensor, distances: Tensor, p: float) -
     return total(_pull(expand(a, -2) - expand(b, -3), distances, dy, p), -2)
 
 
-@by_hand("Cdist", replaces=ON_CPU)
+@by_hand("Cdist", replaces=EVERYWHERE)
 def _cdist(a: Spec, b: Spec, p: float, out: Spec) -> Function:
     backward = kernels.CdistGrad(p)
     has_kernel = a.shape[:-2] == b.shape[:-2] and len(a.shape) <= 3 and a.dtype == ms.float32
+    has_kernel &= context.device() == "CPU"
 
     def bprop(a: Tensor, b: Tensor, p: float, out: Tensor, dout: Tensor) -> tuple:
         if has_kernel:

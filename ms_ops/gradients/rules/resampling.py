@@ -15,6 +15,7 @@ from .simple import (
     floor,
     gather_elements,
     kernels,
+    number_of,
     ones_where,
     part,
     reshape,
@@ -23,9 +24,16 @@ from .simple import (
 )
 from .table import ON_CPU, Attributes, all_gradients, by_hand, kernel, linear, written
 
-_COORDINATES = ("asymmetric", "align_corners", "half_pixel")
-_LINEAR, _NEAREST = 0, 1
-_ZEROS, _BORDER, _REFLECTION = 0, 1, 2
+_COORDINATES = {
+    number_of("ResizeLinear1D", "coordinate_transformation_mode", name): name
+    for name in ("asymmetric", "align_corners", "half_pixel")
+}
+_LINEAR, _NEAREST = (
+    number_of("GridSampler2D", "interpolation_mode", name) for name in ("bilinear", "nearest")
+)
+_ZEROS, _REFLECTION = (
+    number_of("GridSampler2D", "padding_mode", name) for name in ("zeros", "reflection")
+)
 
 for _name, _forward in (
     ("ResizeBilinearGrad", "ResizeBilinearV2"),

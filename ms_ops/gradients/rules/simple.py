@@ -6,21 +6,20 @@ from typing import Any
 
 from mindspore import Tensor, ops
 
-from ...compat.private import kernels
+from ...compat.private import kernels, number_of
 from ...compat.tensors import cast, reshape, shape_of
 
-__all__ = ["cast", "kernels", "reshape", "shape_of"]
+__all__ = ["cast", "kernels", "number_of", "reshape", "shape_of"]
 
 absolute, exp, floor, sign = kernels.Abs(), kernels.Exp(), kernels.Floor(), kernels.Sign()
-rsqrt, sigmoid, tanh = kernels.Rsqrt(), kernels.Sigmoid(), kernels.Tanh()
+log, rsqrt, sigmoid, tanh = kernels.Log(), kernels.Rsqrt(), kernels.Sigmoid(), kernels.Tanh()
 select, expand, transpose = kernels.Select(), kernels.ExpandDims(), kernels.Transpose()
 gather, gather_elements = kernels.Gather(), kernels.GatherD()
 stop, zeros_like = ops.StopGradient(), ops.ZerosLike()
 # These two keep the axes that they reduce.
 total, mean = kernels.ReduceSum(True), kernels.ReduceMean(True)
 
-# MindSpore's numbers for the strings that operators take.
-SUM, MEAN, NONE = 0, 1, 2
+MEAN, NONE = (number_of("MSELossExt", "reduction", name) for name in ("mean", "none"))
 
 
 def where(condition: Tensor, x: Tensor) -> Tensor:

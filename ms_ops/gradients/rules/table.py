@@ -41,7 +41,8 @@ class Replaces(NamedTuple):
         return Replaces(self.devices, order, when)
 
 
-ON_CPU, EVERYWHERE = Replaces(("CPU",)), Replaces(("CPU", "Ascend", "GPU"))
+ON_CPU, ON_ASCEND = Replaces(("CPU",)), Replaces(("Ascend",))
+EVERYWHERE = Replaces(("CPU", "Ascend", "GPU"))
 REPLACED: dict[str, Replaces] = {}
 
 all_gradients = ops.GradOperation(get_all=True, sens_param=True)
