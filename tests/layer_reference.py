@@ -3,7 +3,7 @@
 import itertools
 
 import numpy as np
-from scipy import special
+from scipy import fft, special  # noqa: F401  (The forwards are evaluated here.)
 
 erf, erfinv, sigmoid, softmax, log_softmax = (
     special.erf,

@@ -125,6 +125,20 @@ REPLACED = {
     "ArgMaxWithValue": "ops.max(x, 1)[0]",
     "ArgMinWithValue": "ops.min(x, 0, True)[0]",
     "AvgPool3D": "ops.avg_pool2d(image, 3, 2, 1, False, False)",
+    "BesselI1 BesselJ1": "ops.bessel_i1(x) + ops.bessel_j1(y)",
+    "Cast": "x.astype(ms.float16) * y.astype(ms.int32)",
+    "CumProd": "ops.cumprod(x, 1)",
+    "FFTShift IFFTShift": "ops.fftshift(x, 1) * ops.ifftshift(y, 1)",
+    "Hypot": "ops.hypot(x, y)",
+    "MaskedScatter": "x.masked_scatter(mask, y)",
+    "MatrixInverse": "ops.inverse(square)",
+    "Mvlgamma": "ops.mvlgamma(p + 2, 2)",
+    "Pow": "ops.pow(p, y) + ops.pow(x, 3)",
+    "ReduceStd": "ops.std_mean(x, 1)[0]",
+    "SigmoidCrossEntropyWithLogits": "ops.SigmoidCrossEntropyWithLogits()(x, target)",
+    "Sinc": "ops.sinc(x)",
+    "StridedSlice": "ops.strided_slice(x, (1, 0), (3, 3), (1, 1))",
+    "Tile": "ops.tile(x, (2, 3))",
     "Cdist": "ops.cdist(x, y) + ops.cdist(x, y, 3.0)",
     "ComplexAbs": "ops.ComplexAbs()(ops.Complex()(x, y))",
     "Conv3D": 'ops.conv3d(volume, kernel3, None, 2, "same")',
@@ -147,7 +161,7 @@ REPLACED = {
     "PowTensorScalar": "mint.pow(p, 2.5) + mint.pow(x, 3) + mint.pow(x, 0)",
     "ProdExt": "ops.prod(x, 1) + square.prod()",
     "SeLU": "ops.selu(x)",
-    "SoftmaxCrossEntropyWithLogits": "nn.SoftmaxCrossEntropyWithLogits()(x, p)",
+    "SoftmaxCrossEntropyWithLogits": "nn.SoftmaxCrossEntropyWithLogits()(x, ops.softmax(target))",
     "SoftplusExt": "mint.nn.functional.softplus(x)",
     "SparseSoftmaxCrossEntropyWithLogits": (
         'nn.SoftmaxCrossEntropyWithLogits(True, "mean")(x, labels)'
@@ -157,7 +171,11 @@ REPLACED = {
     "TransposeView": "mint.permute(image, (0, 2, 3, 1))",
 }
 # These differ from the built-in rule by rounding.
-REARRANGED = ["Cdist", "ComplexAbs", "ProdExt", "Svd", *(["PowTensorScalar"] if IS_2_7 else [])]
+REARRANGED = [
+    *("BesselI1 BesselJ1", "Cdist", "ComplexAbs", "Hypot", "MatrixDeterminant", "Mvlgamma"),
+    *("ProdExt", "ReduceStd", "Sinc", "SoftmaxCrossEntropyWithLogits", "Svd"),
+    *(["PowTensorScalar"] if IS_2_7 else []),
+]
 
 
 def test_each_replaced_rule_is_compared():
@@ -170,6 +188,7 @@ def test_each_replaced_rule_is_compared():
         "TopkExt",
         "GatherDGradV2",
         "MaxPoolGrad",
+        "MaxPoolGradWithArgmax",
         "BatchNormGradExt",
     }
 

@@ -28,6 +28,8 @@ _Jit = find(f"{ms.jit.__module__}:_JitExecutor", _FEATURE)
 _executor = find("mindspore.ops.primitive:_pynative_executor", _FEATURE)
 # (positions, weights, gradients) -> the result under return_ids.
 with_ids = find("mindspore.ops.composite.base:_combine_with_ids", _FEATURE)
+# The base class of a function with a backward rule in Python.
+Differentiable = find("mindspore.common._grad_function:_Function", "eager gradients")
 # Whether mindspore.vjp keeps its forward pass for its pullback. Older releases run it again.
 VJP_RECORDS = hasattr(_GRAD_FUNCTIONS, "_pynative_func_grad_forward")
 _RECORDER = "_pynative_func_grad_forward" if VJP_RECORDS else "_pynative_forward_run"
@@ -171,8 +173,33 @@ def _request(operation: Any, weights: Any, positions: Any) -> Request:
     )
 
 
+class _Thread(threading.local):
+    is_under_our_gradient = False
+
+
+_thread = _Thread()
+
+
+def is_under_our_gradient() -> bool:
+    """Whether one of our gradient functions is running on this thread."""
+    return _thread.is_under_our_gradient
+
+
+def is_recording_for_us() -> bool:
+    return _thread.is_under_our_gradient and is_recording()
+
+
+@contextlib.contextmanager
+def under_our_gradient() -> Iterator[None]:
+    _thread.is_under_our_gradient = True
+    try:
+        yield
+    finally:
+        _thread.is_under_our_gradient = False
+
+
 class InnerGradients(threading.local):
-    """While ``takeover`` is entered and ``depth`` is not 0, a gradient under another is ours.
+    """While its patches are entered, any gradient that one of ours records is ours too.
 
     Args:
         gradient: Called as ``gradient(function, request, *arguments, **keywords)``.
@@ -180,20 +207,15 @@ class InnerGradients(threading.local):
             of ``(request, cotangent)``.
     """
 
-    depth = 0
-
     def __init__(self, gradient: Function, vjp: Function) -> None:
         self.gradient, self.vjp = gradient, vjp
         self.pullbacks: dict[tuple[int, ...], Function] = {}
-
-    def _is_inner(self) -> bool:
-        return bool(self.depth) and is_recording()
 
     def _call(self, original: Function) -> Function:
         @functools.wraps(original)
         def call(operation: Any, fn: Any, weights: Any = None, *positions: Any) -> Function:
             # A gradient function calls a second operation, with this flag, each time that it runs.
-            if not (operation.pynative_ and self._is_inner()):
+            if not (operation.pynative_ and is_recording_for_us()):
                 return original(operation, fn, weights, *positions)
             request = _request(operation, weights, positions[0] if positions else ())
             return functools.partial(self.gradient, fn, request)
@@ -202,7 +224,7 @@ class InnerGradients(threading.local):
 
     def _vjp_forward(self, original: Function) -> Function:
         def forward(fn: Any, *inputs: Any) -> Any:
-            if not self._is_inner():
+            if not is_recording_for_us():
                 return original(fn, *inputs)
             result, self.pullbacks[tuple(map(id, (fn, *inputs)))] = self.vjp(fn, inputs)
             return result

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
 import functools
 import tempfile
 from collections.abc import Iterator
@@ -10,9 +12,9 @@ from typing import Any, Callable
 
 from mindspore import nn
 
-from . import autograd, bprops, context, ir, loaded, precision, scopes
+from . import autograd, bprops, context, ir, loaded, precision, scopes, substitutes
 from .patches import Patch, Patches
-from .private import find
+from .private import find, parser
 from .tracing import Constant
 
 _FEATURE = "higher derivatives of MindSpore's own operators"
@@ -25,23 +27,84 @@ _WRONG_COUNT = "The parameters number of the function is"
 Function = Callable[..., Any]
 
 
+@dataclasses.dataclass
+class _Compile:
+    """What is learnt while a graph is traced. If it comes too late, the graph is compiled again."""
+
+    has_our_gradient: bool = False
+    missed_a_substitute: bool = False
+    omits_arguments: bool = False
+
+
 class _State:
+    current: _Compile | None = None
     # Whether a graph has been compiled that has not yet run. An eager gradient of it compiles too.
     has_new_graph = False
     # See audit_graphs.
     audit: Function | None = None
-    # See may_omit_arguments. None until a graph asks.
-    omits_arguments: bool | None = None
+    # Whether every graph counts as one with a gradient of ours.
+    is_ours_everywhere = False
 
 
-def _omits_arguments(traced: bool) -> bool:
-    _State.omits_arguments = bool(_State.omits_arguments)
-    return _State.omits_arguments
+class OurGradient:
+    """A base class. A graph that names an instance has a gradient of ours."""
 
 
+def note_our_gradient() -> None:
+    if _State.current:
+        _State.current.has_our_gradient = True
+
+
+def count_every_graph_as_ours() -> None:
+    _State.is_ours_everywhere = True
+
+
+def _is_ours(traced: bool = True) -> bool:
+    return not _State.current or _State.current.has_our_gradient
+
+
+# In a rule: whether it serves one of our gradient functions.
+is_our_gradient = Constant("ms_ops_is_our_gradient", _is_ours)
 # Whether a gradient in this graph must let its call leave out optional arguments. MindSpore's own
 # does not, but a gradient that does cannot be mapped. So a compile is tried first with False.
-may_omit_arguments = Constant("ms_ops_may_omit_arguments", _omits_arguments)
+may_omit_arguments = Constant(
+    "ms_ops_may_omit_arguments", lambda _: bool(_State.current and _State.current.omits_arguments)
+)
+
+
+def _wants_substitute() -> bool:
+    if _State.current and not _State.current.has_our_gradient:
+        _State.current.missed_a_substitute = True
+    return _is_ours()
+
+
+def _noting_gradients(original: Function) -> Function:
+    def resolve(*arguments: Any) -> Any:
+        found = original(*arguments)
+        if isinstance(found, OurGradient):
+            note_our_gradient()
+        return found
+
+    return resolve
+
+
+_tracing = Patches(
+    lambda: [
+        substitutes.when_traced(_wants_substitute),
+        (parser, "resolve_symbol", _noting_gradients),
+    ]
+)
+
+
+@contextlib.contextmanager
+def _compiling() -> Iterator[_Compile]:
+    is_ours = _State.is_ours_everywhere or autograd.is_under_our_gradient()
+    outer, _State.current = _State.current, _Compile(is_ours)
+    try:
+        with _tracing:
+            yield _State.current
+    finally:
+        _State.current = outer
 
 
 @precision.cells_noted()
@@ -72,19 +135,19 @@ def _before_autodiff(executor: Any, original: Function, *arguments: Any) -> str:
 
 
 def _compile(executor: Any, original: Function, *arguments: Any) -> Any:
-    outer, _State.omits_arguments = _State.omits_arguments, None
-    try:
+    with _compiling() as current:
         try:
             result = _attempt(original, executor, *arguments)
         except TypeError as error:
-            if _State.omits_arguments is None or _WRONG_COUNT not in str(error):
+            if not current.has_our_gradient or _WRONG_COUNT not in str(error):
                 raise
-            _State.omits_arguments = True
+            current.omits_arguments, current.missed_a_substitute = True, False
+            result = _attempt(original, executor, *arguments)
+        if current.has_our_gradient and current.missed_a_substitute:
+            executor.del_net_res(None, {x for x in arguments if isinstance(x, str)})
             result = _attempt(original, executor, *arguments)
         if _State.audit:
             _audit(executor, original, *arguments)
-    finally:
-        _State.omits_arguments = outer
     _State.has_new_graph = True
     return result
 
@@ -105,7 +168,7 @@ def _run_graph(executor: Any, original: Function, *arguments: Any) -> Any:
     if not _State.has_new_graph:
         return original(executor, *arguments)
     _State.has_new_graph = False
-    with bprops.listed():
+    with _compiling(), bprops.listed():
         return original(executor, *arguments)
 
 
@@ -116,7 +179,7 @@ def _listed() -> Iterator[Patch]:
     yield nn.GraphCell, "__init__", loaded.noting
 
 
-_NEEDED = (bprops.getters, ir.text_of, _Eager, *_COMPILERS)
+_NEEDED = (bprops.getters, ir.text_of, _Eager, parser, *_COMPILERS)
 
 
 def prepare() -> None:

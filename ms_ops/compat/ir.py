@@ -43,6 +43,12 @@ class Node(NamedTuple):
         return attributes
 
     @property
+    def dtypes(self) -> list[str]:
+        """Those of its first operand and its first result, as "Float32"."""
+        sides = self.types.split(" -> ", 1)
+        return [next(iter(re.findall(r"Tensor\[(\w+)", side)), "") for side in sides]
+
+    @property
     def shapes(self) -> list[Shape]:
         """Those of its first operand and its first result, where they are printed."""
         found = (re.search(r"\(([-\d, ]*)\)", side) for side in self.types.split(" -> ", 1))

@@ -12,12 +12,13 @@ import inspect
 import itertools
 import sys
 from collections.abc import Iterator
-from typing import Any, Callable, NamedTuple, NoReturn, Protocol
+from typing import Any, Callable, NamedTuple, Protocol
 
 import mindspore as ms
-from mindspore import Tensor, nn, ops
+from mindspore import Tensor, ops
 
 from . import autograd, rules, source, writes
+from .compiled_calls import Jit
 from .observer import observed_by, state, unobserved
 from .patches import Patch, Patches
 from .private import IS_2_7, find
@@ -27,7 +28,6 @@ _METHODS = find("mindspore.common._tensor_cpp_method:tensor_cpp_methods", _FEATU
 _OVERLOADS = find("mindspore.ops:functional_overload", _FEATURE)
 _INNER_PRIMITIVES = find("mindspore.ops.auto_generate:pyboost_inner_prim", _FEATURE)
 _Executor = find("mindspore.ops.primitive:_pynative_executor.__class__", _FEATURE)
-_Jit = find(f"{ms.jit.__module__}:_JitExecutor", _FEATURE)
 _Vmap = find("mindspore.ops.composite:_Vmap", _FEATURE)
 _RecomputeCell = find("mindspore.common.recompute:_RecomputeCell", _FEATURE)
 _CellHook = find("mindspore.ops.operations._inner_ops:CellBackwardHook", _FEATURE)
@@ -42,8 +42,8 @@ _KERNEL_MODULES = (
     "._grad_ops",
     ".comm_ops",
 )
-# MindSpore 2.7 runs this primitive on the CPU in PyNative mode only.
-_IN_GRAPHS = {"TransposeExtView": ops.swapaxes} if IS_2_7 else {}
+# The CPU runs these primitives in PyNative mode only.
+_IN_GRAPHS = {"Narrow": ops.narrow, **({"TransposeExtView": ops.swapaxes} if IS_2_7 else {})}
 
 Function = Callable[..., Any]
 
@@ -207,7 +207,7 @@ def _cell_with_bprop(
 def _function_with_backward(seer: Observer, apply: Function, kind: Any, /, *a: Any) -> Any:
     contexts = []
     # The one method that is handed the context.
-    inherited = getattr(rules.Differentiable, "setup_context", None)
+    inherited = getattr(autograd.Differentiable, "setup_context", None)
     method = "forward" if getattr(kind, "setup_context", None) == inherited else "setup_context"
     own = getattr(kind, method)
 
@@ -234,17 +234,6 @@ def _jit(seer: Observer, original: Function, executor: Any, /, *a: Any, **k: Any
         return executor.fn(*a, **k)
     run = functools.partial(unobserved, original, executor)
     return seer.operator(Call("jet", executor.fn, run, a, k))
-
-
-def _loaded_graph(seer: Observer, original: Function, cell: Any, /, *a: Any, **k: Any) -> Any:
-    def rule(*_: Any) -> NoReturn:
-        raise RuntimeError("A nested gradient cannot pass through a GraphCell. Use its own Cell.")
-
-    def run() -> Any:
-        # Untracked results would count as constants.
-        return unobserved(rules.when_eager(lambda *x: original(cell, *x, **k), rule), *a)
-
-    return seer.with_rule("GraphCell", run, a, rule)
 
 
 def _vmap(seer: Observer, _: Any, own: Any, fn: Any, in_axes: Any = 0, out_axes: Any = 0) -> Any:
@@ -293,9 +282,12 @@ def _entry_points() -> Iterator[Patch]:
     yield _CellHook, "__call__", _observed(_cell_hooks)
     yield _Executor, "call_custom_bprop", _observed(_cell_with_bprop)
     observed_apply = _observed(_function_with_backward)
-    yield rules.Differentiable, "apply", lambda apply: classmethod(observed_apply(apply.__func__))
-    yield _Jit, "__call__", _opened(_jit)
-    yield nn.GraphCell, "__call__", _opened(_loaded_graph)
+    yield (
+        autograd.Differentiable,
+        "apply",
+        lambda apply: classmethod(observed_apply(apply.__func__)),
+    )
+    yield Jit, "__call__", _opened(_jit)
     yield _Vmap, "__call__", _opened(_vmap)
     yield _RecomputeCell, "__call__", _opened(_without_recompute)
 

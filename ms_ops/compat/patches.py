@@ -8,14 +8,21 @@ from __future__ import annotations
 import functools
 import threading
 from collections.abc import Iterable
+from types import FunctionType
 from typing import Any, Callable, NamedTuple
 
 from .private import Missing
 
-# (a class or module, the name of an attribute, a function from the original to its replacement)
+# (a class, module or function, an attribute's name, a function from its value to the replacement)
 Patch = tuple[Any, str, Callable[[Any], Any]]
 
 _INHERITED = object()
+
+
+def _own(owner: Any, name: str) -> Any:
+    return (
+        getattr(owner, name) if type(owner) is FunctionType else vars(owner).get(name, _INHERITED)
+    )
 
 
 class _Swap(NamedTuple):
@@ -43,7 +50,7 @@ class Patches:
         return patches
 
     def _apply(self, owner: Any, name: str, replace: Callable[[Any], Any]) -> None:
-        own, swap = vars(owner).get(name, _INHERITED), self._swaps.get((owner, name))
+        own, swap = _own(owner, name), self._swaps.get((owner, name))
         if swap is None or (own is not swap.original and own is not swap.replacement):
             original = getattr(owner, name) if own is _INHERITED else own
             swap = self._swaps[owner, name] = _Swap(own, replace(original))
@@ -59,7 +66,7 @@ class Patches:
         with self._lock:
             self._users -= 1
             for (owner, name), swap in () if self._users else self._swaps.items():
-                if vars(owner).get(name) is not swap.replacement:
+                if _own(owner, name) is not swap.replacement:
                     continue
                 if swap.original is _INHERITED:
                     delattr(owner, name)

@@ -59,6 +59,7 @@ def find(name: str, feature: str) -> Any:
 
 # The primitives that MindSpore generates, of which `ops` exports only some.
 kernels = find("mindspore.ops:auto_generate", "its operators")
+StridedSliceGrad = find("mindspore.ops.operations._grad_ops:StridedSliceGrad", "its operators")
 # The graph compiler's half that is written in Python.
 parser = find("mindspore:_extends.parse" if IS_BEFORE_2_9 else "mindspore:graph._parse", "graphs")
 _enum = find("mindspore._c_expression:op_enum.str_to_enum", "its operators")

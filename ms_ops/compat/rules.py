@@ -16,14 +16,12 @@ import mindspore as ms
 from mindspore import Tensor, ops
 
 from . import autograd, context, source, writes
+from .autograd import Differentiable
 from .eager import guard_eager_call, is_recording
 from .observer import observed_by, observer, unobserved
-from .private import find
 from .tensors import cast, clone
-from .tracing import TraceTime
+from .tracing import TraceTime, is_traced
 
-# The base class of a function with a backward rule in Python.
-Differentiable = find("mindspore.common._grad_function:_Function", "eager gradients")
 _identity, _stop_gradient = ops.Identity(), ops.StopGradient()
 _rule_numbers = itertools.count()
 
@@ -43,6 +41,10 @@ class _RuleCarrier(ops.InsertGradientOf):
 
     def get_bprop(self) -> Callable[..., Any]:
         return self.rule
+
+    def __call__(self, packed: Any) -> Any:
+        """A rule that runs eagerly is not differentiated again."""
+        return packed
 
 
 def _passed_back(x: Tensor, out: Tensor, dout: Tensor) -> tuple[Tensor]:
@@ -195,6 +197,20 @@ def when_eager(forward: Callable[..., Any], rule: Callable[..., Any]) -> Callabl
         )
 
     return run
+
+
+def _to_twin(twin: Tensor, out: Tensor, dout: Tensor) -> tuple:
+    return (dout,)
+
+
+_joined_in_graph = in_graph(_to_twin, 1, None)
+
+
+def with_slope_of(value: Tensor, twin: Tensor) -> Tensor:
+    """``value``, differentiated as ``twin``. A graph does not compute the twin itself."""
+    if is_traced():
+        return _joined_in_graph(value, twin)
+    return when_eager(functools.partial(_copy_of, _stop_gradient(value)), _to_twin)(twin)
 
 
 class _NeedsGradient(TraceTime):

@@ -7,7 +7,7 @@ tests/test_features.py and tests/test_compat.py.
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Callable
 
 from mindspore import ops
 
@@ -17,6 +17,7 @@ _rule_getters = find("mindspore.ops._vmap.vmap_base:vmap_rules_getters", "vmap")
 _MARK = "ms_ops_unrolled"
 # For each kind of primitive that has a marked instance: whether its rule is wrapped yet.
 _is_wrapped: dict[str, bool] = {}
+_conditions: dict[str, Callable[[], bool]] = {}
 
 
 def _is_marked(primitive: Any) -> bool:
@@ -34,7 +35,7 @@ def _exempt_marked(name: str) -> None:
         # Given no rule, older releases ask once more, with the primitive's name alone.
         marked = latest_was_marked if isinstance(primitive, str) else _is_marked(primitive)
         latest_was_marked = marked and not isinstance(primitive, str)
-        return None if marked else stock(primitive, axis_size)
+        return None if marked or _conditions.get(name, bool)() else stock(primitive, axis_size)
 
     if stock is not None:
         _rule_getters[name] = get_rule
@@ -44,6 +45,12 @@ def unrolled(primitive: ops.Primitive) -> ops.Primitive:
     """Marks one instance of a primitive to be run sample by sample under ``vmap``."""
     _is_wrapped.setdefault(primitive.name, False)
     return primitive.add_prim_attr(_MARK, True)
+
+
+def unroll_every(name: str, when: Callable[[], bool]) -> None:
+    """Runs every primitive of one kind sample by sample, in the graphs for which ``when()``."""
+    _is_wrapped.setdefault(name, False)
+    _conditions[name] = when
 
 
 def honour_marks() -> None:

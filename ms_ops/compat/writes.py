@@ -7,14 +7,21 @@ Pinned by tests/test_changes_in_place.py.
 
 from __future__ import annotations
 
+import collections
+import contextlib
 import functools
+import re
+import sys
 import weakref
 from collections.abc import Iterable, Iterator
 from typing import Any, Callable, Protocol
 
 from mindspore import Parameter, Tensor
 
+from .. import places
 from . import autograd
+from .autograd import Differentiable
+from .observer import observed_by
 from .patches import Patch, Patches
 from .private import find
 
@@ -38,6 +45,9 @@ class Reader(Protocol):
 _readers: weakref.WeakKeyDictionary[Any, set[int] | None] = weakref.WeakKeyDictionary()
 
 
+_latest_changes: collections.deque[places.Place] = collections.deque(maxlen=8)
+
+
 def protect(reader: Reader) -> None:
     watch()
     _readers[reader] = None
@@ -54,7 +64,40 @@ def written_by(name: str, tensors: list[Tensor]) -> list[Tensor]:
     return tensors[:1] + [x for x in tensors[1:] if isinstance(x, Parameter)]
 
 
-def _changing(tensors: list[Tensor], change: Function, *arguments: Any) -> Any:
+class _Changed(Differentiable):  # type: ignore[valid-type,misc]
+    @staticmethod
+    def forward(context: Any, tensor: Tensor) -> Tensor:
+        context.mark_dirty(tensor)
+        return tensor
+
+
+def _count_change(tensor: Tensor) -> None:
+    """MindSpore's backward pass will now raise if it needs what the tensor held before."""
+    with autograd.recording(False), observed_by(None):
+        _Changed.apply(tensor)
+    _latest_changes.append(places.of_frame(sys._getframe()))
+
+
+@contextlib.contextmanager
+def stale_tensors_explained() -> Iterator[None]:
+    """Goes round one of our gradients."""
+    try:
+        yield
+    except RuntimeError as error:
+        found = re.search(r"modified by an inplace operation, which is (.*?);", str(error))
+        if not (found and _latest_changes):
+            raise
+        lines = ", ".join(f"{file}:{line}" for file, line in dict.fromkeys(_latest_changes))
+        raise RuntimeError(
+            f"The gradient needs a tensor that was changed in place after it was used, {found[1]}. "
+            f"The latest changes were at {lines}. Compute with a copy, as `x * 1`, or change the "
+            "tensor after the gradient."
+        ) from error
+    finally:
+        _latest_changes.clear()
+
+
+def _changing(tensors: list[Tensor], counts: bool, change: Function, *arguments: Any) -> Any:
     memory = set(map(autograd.memory, tensors)) if _readers else set()
     for reader, needed in list(_readers.items()):
         if needed is None:
@@ -62,7 +105,10 @@ def _changing(tensors: list[Tensor], change: Function, *arguments: Any) -> Any:
         if not needed.isdisjoint(memory):
             release(reader)
             reader.keep_copies()
-    return change(*arguments)
+    result = change(*arguments)
+    if tensors and counts and autograd.is_recording_for_us():
+        _count_change(tensors[0])
+    return result
 
 
 def _launching(original: Function) -> Function:
@@ -71,14 +117,17 @@ def _launching(original: Function) -> Function:
         if "side_effect_mem" not in primitive.attrs:
             return original(executor, primitive, name, operands)
         written = written_by(name, [x for x in operands if isinstance(x, Tensor)])
-        return _changing(written, original, executor, primitive, name, operands)
+        # A norm does not read its running statistics in the backward pass of training.
+        return _changing(
+            written, not name.startswith(NORMS), original, executor, primitive, name, operands
+        )
 
     return launch
 
 
 def _rebinding(original: Function) -> Function:
     def rebind(tensor: Tensor, value: Tensor) -> Any:
-        return _changing([tensor], original, tensor, value)
+        return _changing([tensor], True, original, tensor, value)
 
     return rebind
 

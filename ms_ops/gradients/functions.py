@@ -8,17 +8,17 @@ import mindspore as ms
 from mindspore import ops
 
 from ..compat import source
-from ..compat.compiles import may_omit_arguments
+from ..compat.compiles import OurGradient, may_omit_arguments
 from ..compat.eager import is_recording
 from ..compat.tracing import Constant
 from ..spec import Function
 from . import nested
 from .pullbacks import InnerPullback, OutermostPullback
-from .rules import enable_gradient_rules
+from .rules import use_rules
 
 
 def _with_rules(traced: bool) -> bool:
-    enable_gradient_rules()
+    use_rules()
     return traced
 
 
@@ -112,14 +112,14 @@ def value_and_grad(
     return _gradient_function(ms.value_and_grad, fn, options)
 
 
-class GradOperation(ops.GradOperation):
+class GradOperation(ops.GradOperation, OurGradient):
     """``mindspore.ops.GradOperation``, made right when it is nested as :func:`grad` is."""
 
     def __init__(
         self, get_all: bool = False, get_by_list: bool = False, sens_param: bool = False
     ) -> None:
         super().__init__(get_all, get_by_list, sens_param)
-        enable_gradient_rules()
+        use_rules()
 
     def __call__(self, fn: Any, weights: Any = None) -> Function:
         return _nestable(super().__call__(fn, weights))

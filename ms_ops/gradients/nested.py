@@ -10,13 +10,14 @@ from typing import Any
 import mindspore as ms
 from mindspore import Parameter, Tensor, ops
 
-from ..compat import autograd, eager, observing
+from ..compat import autograd, compiled_calls, eager, observing, writes
 from ..compat.autograd import Request
 from ..compat.observer import observed_by, observer
+from ..compat.patches import Patches
 from ..spec import Function
-from . import sweep
+from . import conversions, sweep
 from .nests import leaves, mapped, paired
-from .rules import corrections
+from .rules import when_eager
 from .tape import Tape, Value
 
 _NO_COTANGENT = object()
@@ -162,7 +163,9 @@ def _recorded_vjp(fn: Any, inputs: tuple) -> tuple[Any, Function]:
 
 _inner = autograd.InnerGradients(_gradient, _recorded_vjp)
 _takeover = _inner.patches()
-_corrected = corrections.when_eager(lambda: bool(_inner.depth))
+_corrected = Patches(
+    lambda: [*when_eager.patches(), *compiled_calls.patches(), *conversions.patches()]
+)
 
 
 class _Scope(threading.local):
@@ -184,17 +187,20 @@ _scope = _Scope()
 @contextlib.contextmanager
 def inner_gradients_recorded() -> Iterator[None]:
     """Inside this block, any gradient that runs under another one is recorded and swept."""
-    if _inner.depth:
+    if autograd.is_under_our_gradient():
         yield
         return
     with contextlib.ExitStack() as exits:
+        writes.watch()  # First, because those patches outlast the others.
         exits.enter_context(_takeover)
         exits.enter_context(_corrected)
         if not eager.is_recording():
             exits.enter_context(eager.recording_restored())
-        _inner.depth, _scope.exits = 1, exits
+        exits.enter_context(writes.stale_tensors_explained())
+        exits.enter_context(autograd.under_our_gradient())
+        _scope.exits = exits
         try:
             yield
         finally:
-            _inner.depth, _scope.exits, _scope.is_observing = 0, None, False
+            _scope.exits, _scope.is_observing = None, False
             _inner.pullbacks.clear()

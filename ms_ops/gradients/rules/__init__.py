@@ -1,17 +1,18 @@
 """Backward rules for MindSpore's backward kernels, and mended ones for some forward operators.
 
 They are registered on import, because MindSpore settles which rules it will use at the process's
-first compiled gradient. Only the correction of a first derivative waits for ``enable``.
+first compiled gradient. A correction that could surprise other code waits for one of our gradients.
 """
 
 from __future__ import annotations
 
-from ...compat import compiles
+from ...compat import compiles, vmap
 from . import (  # noqa: F401
     activations,
     audit,
+    composites,
     convolution,
-    corrections,
+    elementwise,
     indexing,
     linalg,
     losses,
@@ -20,16 +21,27 @@ from . import (  # noqa: F401
     recurrent,
     reductions,
     resampling,
+    scans,
+    slices,
     spectral,
+    table,
 )
 
 compiles.prepare()
 
 
+def use_rules() -> None:
+    """Each of our gradient functions calls this, eagerly or while it is traced."""
+    table.Switch.is_on = True
+    compiles.note_our_gradient()
+    vmap.honour_marks()
+    compiles.audit_graphs(audit.refuse_wrong_rules)
+
+
 def enable_gradient_rules() -> None:
     """Gives MindSpore's own gradient functions, in a graph, every rule that ms_ops's have.
 
-    ``ms_ops.grad`` and its kin call this themselves. It lasts for the rest of the process.
+    It lasts for the rest of the process.
 
     Examples:
         >>> ms_ops.enable_gradient_rules()
@@ -37,5 +49,5 @@ def enable_gradient_rules() -> None:
         >>> round(slope.item(), 3)
         0.238
     """
-    corrections.Switch.is_on = True
-    compiles.audit_graphs(audit.refuse_wrong_rules)
+    use_rules()
+    compiles.count_every_graph_as_ours()

@@ -1,4 +1,4 @@
-"""Activations and other elementwise operators."""
+"""Activations."""
 
 from __future__ import annotations
 
@@ -7,10 +7,8 @@ from typing import Any
 
 from mindspore import Tensor
 
-from ...compat.tensors import unchanged
-from ...spec import COMPLEX, Function
+from ...spec import Function, Spec
 from .simple import (
-    cast,
     exp,
     kernels,
     number_of,
@@ -23,9 +21,9 @@ from .simple import (
     tanh,
     total,
     where,
-    zeros_like,
+    with_slope_of,
 )
-from .table import EVERYWHERE, ON_CPU, by_hand, linear, written
+from .table import EVERYWHERE, ON_CPU, by_hand, is_switched_on, linear, written
 
 SELU_SCALE, SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 _ROOT_2_OVER_PI, _ROOT_HALF = math.sqrt(2 / math.pi), math.sqrt(0.5)
@@ -152,16 +150,17 @@ def _swiglu(dy: Tensor, x: Tensor, axis: int) -> Tensor:
     return kernels.Concat(axis)((dy * value * _silu_slope(gate), dy * gate * sigmoid(gate)))
 
 
-@by_hand("PowTensorScalar", replaces=EVERYWHERE.wrong(None))
-def _power(x: Any, exponent: Any, out: Any) -> Function:
-    """The built-in rule refuses the exponents that other built-in rules give it."""
-    power, times = kernels.PowTensorScalar(), kernels.Muls()
-    conjugate = kernels.Conj() if x.dtype in COMPLEX else unchanged
+@by_hand("SeLU", replaces=EVERYWHERE.wrong(1))
+def _selu(x: Spec, out: Spec) -> Function:
+    """It is wrong for every negative input."""
+    elu_grad, times = kernels.EluGrad(), kernels.Muls()
 
-    def bprop(x: Tensor, exponent: Any, out: Tensor, dout: Tensor) -> tuple:
-        if exponent == 0:
-            return (zeros_like(x),)
-        return (cast(dout * conjugate(times(power(x, exponent - 1), exponent)), x.dtype),)
+    def bprop(x: Tensor, out: Tensor, dout: Tensor) -> tuple:
+        right = selu_grad(dout, out)
+        if is_switched_on():
+            return (right,)
+        # The built-in value, with a derivative that is right where MindSpore alone has none.
+        return (with_slope_of(times(elu_grad(dout, out), SELU_SCALE), right),)
 
     return bprop
 

@@ -10,7 +10,7 @@ from .table import REPLACED
 
 def refuse_wrong_rules(nodes: Iterable[tuple[Node, int]]) -> None:
     for node, order in nodes:
-        _, wrong_from, is_affected = REPLACED[node.name]
+        _, wrong_from, is_affected, _ = REPLACED[node.name]
         if wrong_from and order >= wrong_from and is_affected(node):
             raise RuntimeError(
                 f"MindSpore's own rule for {node.name} may be wrong at order {order}. ms_ops "

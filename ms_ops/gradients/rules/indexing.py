@@ -1,4 +1,4 @@
-"""Gathers, slices and views."""
+"""Gathers, tiles, masks and views."""
 
 from __future__ import annotations
 
@@ -7,9 +7,26 @@ from typing import Any
 import mindspore as ms
 from mindspore import Tensor, ops
 
+from ...compat import context, vmap
+from ...compat.compiles import is_our_gradient
+from ...compat.tensors import zeros_like
 from ...spec import Function, Spec
-from .simple import cast, expand, gather, gather_elements, kernels, ones_where, reshape, transpose
-from .table import EVERYWHERE, by_hand, linear
+from .simple import (
+    add_up,
+    arange,
+    cast,
+    expand,
+    gather,
+    gather_elements,
+    kernels,
+    ones_where,
+    reshape,
+    shape_of,
+    sum_to,
+    transpose,
+    where,
+)
+from .table import EVERYWHERE, ON_CPU, by_hand, linear
 
 _inverse = ops.InvertPermutation()
 
@@ -20,7 +37,7 @@ linear("MaskedSelectGrad", lambda x, mask, dy: (kernels.MaskedSelect(), mask))
 linear("SliceGrad", lambda dy, x, begin, size: (ops.Slice(), begin, size))
 linear("TraceGrad", lambda dy, shape: (kernels.Trace(),))
 linear("TraceV2Grad", lambda dy, shape, offset, a, b: (kernels.TraceV2(), offset, a, b))
-linear("GatherNdExt", lambda dy, index: (_scattered, index, dy.shape))
+linear("GatherNdExt", lambda dy, index: (scattered, index, dy.shape))
 linear("RepeatInterleaveGrad", lambda dy, repeats, axis: (_repeated, repeats, axis, dy.shape[axis]))
 linear(
     "EmbeddingDenseBackward",
@@ -28,7 +45,7 @@ linear(
 )
 
 
-def _scattered(updates: Tensor, index: Tensor, shape: tuple) -> Tensor:
+def scattered(updates: Tensor, index: Tensor, shape: tuple) -> Tensor:
     return kernels.ScatterNd()(index, updates, shape)
 
 
@@ -61,6 +78,54 @@ def _permute(x: Spec, order: Any, out: Spec) -> Function:
 def _swap_axes(x: Spec, first: Any, second: Any, out: Spec) -> Function:
     def bprop(x: Tensor, first: int, second: int, out: Tensor, dout: Tensor) -> tuple:
         return (ops.swapaxes(dout, first, second) if dout.ndim else dout,)
+
+    return bprop
+
+
+@by_hand("Tile", replaces=ON_CPU.wrong(None))
+def _tile(x: Spec, counts: Any, out: Spec) -> Function:
+    """The built-in rule doubles the axes, and its own derivative then has more than 8."""
+
+    def bprop(x: Tensor, counts: Any, out: Tensor, dout: Tensor) -> tuple:
+        if not ops.isconstant(len(shape_of(out))):
+            positions = ops.tile(reshape(arange(0, x.size, 1), shape_of(x)), counts)
+            flat = scattered(reshape(dout, (-1,)), reshape(positions, (-1, 1)), (x.size,))
+            return (reshape(flat, shape_of(x)),)
+        rank, outer = len(shape_of(out)), 1
+        shape = (1,) * (rank - len(shape_of(x))) + shape_of(x)
+        counts = (1,) * (rank - len(counts)) + tuple(counts)
+        for axis in range(rank):
+            if not ops.isconstant(counts[axis]) or counts[axis] != 1:
+                inner = _product(shape_of(out)[axis + 1 :]) * shape[axis]
+                dout = add_up(reshape(dout, (outer, counts[axis], inner)), 1)
+            outer = outer * shape[axis]
+        return (reshape(dout, shape_of(x)),)
+
+    return bprop
+
+
+def _product(extents: tuple) -> Any:
+    total = 1
+    for extent in extents:
+        total = total * extent
+    return total
+
+
+# Under vmap, and so under jacrev, the CPU's kernel fails on what MindSpore's rule gives it.
+vmap.unroll_every("MaskedFill", lambda: is_our_gradient() and context.device() == "CPU")
+
+
+@by_hand("MaskedScatter", replaces=ON_CPU.wrong(None))
+def _masked_scatter(x: Spec, mask: Spec, source: Spec, out: Spec) -> Function:
+    """The built-in rule selects a number of elements that only a run shows."""
+
+    def bprop(x: Tensor, mask: Tensor, source: Tensor, out: Tensor, dout: Tensor) -> tuple:
+        chosen = ops.broadcast_to(mask, shape_of(dout))
+        numbers = ops.cumsum(reshape(cast(chosen, ms.int32), (-1,)), 0)
+        taken = reshape(where(chosen, dout), (-1,))
+        sums = scattered(taken, reshape(numbers, (-1, 1)), (source.size + 1,))
+        of_source = reshape(gather(sums, arange(1, source.size + 1, 1), 0), shape_of(source))
+        return sum_to(where(ops.logical_not(chosen), dout), x), zeros_like(mask), of_source
 
     return bprop
 

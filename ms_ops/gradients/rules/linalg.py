@@ -4,31 +4,130 @@ from __future__ import annotations
 
 from typing import Any
 
+import mindspore as ms
+import numpy as np
 from mindspore import Tensor, ops
 
-from ...compat.tensors import unchanged
 from ...spec import COMPLEX, Function, Spec
-from .simple import expand, kernels, reciprocal_or_zero, swap_last
-from .table import EVERYWHERE, ON_CPU, by_hand, written
+from .scans import products_of_others
+from .simple import (
+    absolute,
+    add_up,
+    expand,
+    gather,
+    kernels,
+    nan_where,
+    reciprocal_or_zero,
+    reshape,
+    select,
+    shape_of,
+    stop,
+    swap_last,
+    zeros_like,
+)
+from .table import EVERYWHERE, ON_CPU, Attributes, by_hand, written
 
 _NOT_TRANSPOSED = 0  # A caller gives this argument as a number.
+# A matrix of n rows has n**4 elements in its minors.
+_MOST_FOR_MINORS = 8
+_inverse, _determinant = ops.MatrixInverse(), ops.Primitive("MatrixDeterminant")
 
 
 def _product(a: Tensor, b: Tensor) -> Tensor:
     return kernels.MatMul()(a, b) if len(a.shape) == 2 else kernels.BatchMatMul()(a, b)
 
 
-@by_hand("MatrixDeterminant", "LogMatrixDeterminant", replaces=EVERYWHERE)
-def _determinant(x: Spec, out: Any, *, name: str) -> Function:
-    """The built-in rules call MatrixInverse(adjoint=True), whose own rule ignores that flag."""
-    inverse, is_log = ops.MatrixInverse(), name.startswith("Log")
-    conjugate = ops.Conj() if x.dtype in COMPLEX else unchanged
+def _adjoint(x: Tensor) -> Tensor:
+    swapped = ops.swapaxes(x, -1, -2)
+    return ops.conj(swapped) if x.dtype in COMPLEX else swapped
 
-    def bprop(x: Tensor, out: Any, dout: Any) -> tuple:
-        scale = dout[1] if is_log else dout * out
-        return (expand(expand(scale, -1), -1) * inverse(conjugate(ops.swapaxes(x, -1, -2))),)
+
+def _as_matrices(x: Tensor) -> Tensor:
+    return expand(expand(x, -1), -1)
+
+
+@by_hand("MatrixInverse", replaces=ON_CPU.wrong(1, lambda node: node.attributes["adjoint"]))
+def _matrix_inverse(x: Spec, out: Spec, *, attributes: Attributes | None) -> Function:
+    """It ignores ``adjoint=True``."""
+    is_adjoint = bool(attributes and attributes["adjoint"])
+
+    def bprop(x: Tensor, out: Tensor, dout: Tensor) -> tuple:
+        dx = -ops.matmul(_adjoint(out), ops.matmul(dout, _adjoint(out)))
+        return (_adjoint(dx) if is_adjoint else dx,)
 
     return bprop
+
+
+@by_hand("LogMatrixDeterminant", replaces=EVERYWHERE)
+def _log_determinant(x: Spec, out: Any) -> Function:
+    def bprop(x: Tensor, out: tuple, dout: tuple) -> tuple:
+        return (_as_matrices(dout[1]) * _inverse(_adjoint(x)),)
+
+    return bprop
+
+
+def _by_minors(size: int, dtype: Any) -> Function:
+    """The cofactors as determinants, whose own rule is exact in turn."""
+    others = np.array([np.delete(np.arange(size), n) for n in range(size)])
+    places = Tensor((others[:, None, :, None] * size + others[:, None, :]).ravel(), ms.int32)
+    signs = Tensor((-1.0) ** np.add.outer(range(size), range(size)), dtype)
+
+    def cofactors(x: Tensor) -> Tensor:
+        if size == 1:
+            return zeros_like(x) + 1
+        minors = reshape(gather(reshape(x, (-1, size * size)), places, 1), (-1, size - 1, size - 1))
+        return reshape(minors if size == 2 else _determinant(minors), shape_of(x)) * signs
+
+    return cofactors
+
+
+def _by_singular_values(x: Tensor) -> Tensor:
+    s, u, v = kernels.Svd(False, True)(x)
+    others = products_of_others(s, len(s.shape) - 1)
+    turn = _as_matrices(stop(_determinant(stop(u)) * _determinant(stop(v))))
+    return turn * _product(u * expand(others, -2), swap_last(v))
+
+
+def _has_a_singular_one(out: Tensor, x: Tensor) -> bool:
+    return bool(_is_singular(x, out).any())
+
+
+def _is_singular(x: Tensor, determinant: Tensor) -> Tensor:
+    """Within rounding, where the product of the rows' lengths is a fair scale."""
+    if x.dtype in COMPLEX or x.shape[-1] > _MOST_FOR_MINORS:
+        return determinant == 0
+    return absolute(determinant) <= 1e-5 * ops.prod(ops.sqrt(add_up(x * x, -1)), -1)
+
+
+@by_hand("MatrixDeterminant", replaces=EVERYWHERE.wrong(1, when_eager=_has_a_singular_one))
+def _det(x: Spec, out: Spec) -> Function:
+    """At a singular matrix it is 0, not the cofactors."""
+    size = x.shape[-1]
+    is_known = size > 0 and x.dtype not in COMPLEX
+    exact = _by_minors(size, x.dtype) if 0 < size <= _MOST_FOR_MINORS else _by_singular_values
+    eye = Tensor(np.eye(max(size, 1)), x.dtype)
+
+    def bprop(x: Tensor, out: Tensor, dout: Tensor) -> tuple:
+        if not is_known:
+            # The quotient makes it NaN, and not 0, at a singular matrix.
+            return (
+                _as_matrices(dout)
+                * _adjoint(_as_matrices(out / out * out))
+                * _inverse(_adjoint(x)),
+            )
+        is_singular = _as_matrices(_is_singular(stop(x), stop(out)))
+        is_singular = ops.broadcast_to(is_singular, shape_of(x))
+        regular = select(is_singular, zeros_like(x) + eye, x)
+        cofactors = select(is_singular, exact(x), _as_matrices(out) * _inverse(_adjoint(regular)))
+        return (_as_matrices(dout) * cofactors,)
+
+    return bprop
+
+
+def _where_needed(numerator: Tensor, denominator: Tensor, is_needed: Tensor) -> Tensor:
+    """A quotient by 0 is NaN if the function uses it, and else 0."""
+    is_lost = ops.logical_and(denominator == 0, is_needed)
+    return numerator * reciprocal_or_zero(denominator) + nan_where(is_lost, numerator)
 
 
 def _tall_svd_backward(
@@ -39,18 +138,23 @@ def _tall_svd_backward(
     row, column = expand(s, -2), expand(s, -1)
     left, d_left = u[..., :count], du[..., :count]
     in_u, in_v = _product(swap_last(left), d_left), _product(swap_last(v), dv)
-    gaps = reciprocal_or_zero(row * row - column * column)
-    middle = gaps * ((in_u - swap_last(in_u)) * row + column * (in_v - swap_last(in_v)))
+    # The vectors of equal values have no derivative.
+    turns = absolute(stop(in_u)) + absolute(stop(in_v))
+    is_turned = (turns + swap_last(turns)) * (1 - ops.eye(count, dtype=s.dtype)) > 0
+    skew = (in_u - swap_last(in_u)) * row + column * (in_v - swap_last(in_v))
+    middle = _where_needed(skew, row * row - column * column, is_turned)
     outside = d_left - _product(left, in_u)
     if u.shape[-1] != count:
         outside = outside - _product(u[..., count:], _product(swap_last(du[..., count:]), left))
-    spanned = left * expand(ds, -2) + _product(left, middle) + outside * reciprocal_or_zero(row)
+    spanned = left * expand(ds, -2) + _product(left, middle)
+    if u.shape[-2] != count:
+        spanned = spanned + _where_needed(outside, row, outside != 0)
     return _product(spanned, swap_last(v))
 
 
-@by_hand("Svd", replaces=ON_CPU)
+@by_hand("Svd", replaces=ON_CPU.wrong(1))
 def _svd(x: Spec, is_full: bool, has_vectors: bool, out: Any) -> Function:
-    """The built-in rule divides by 0 on a diagonal that it drops, which is NaN at second order."""
+    """At equal singular values it is finite, and wrong. At second order it is NaN."""
     thin = kernels.Svd(False, True)
 
     def bprop(x: Tensor, is_full: bool, has_vectors: bool, out: tuple, dout: tuple) -> tuple:

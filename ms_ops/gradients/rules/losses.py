@@ -7,11 +7,13 @@ from typing import Any
 from mindspore import Tensor, ops
 
 from ...compat import context, rules
+from ...compat.compiles import is_our_gradient
 from ...spec import Function, Spec
 from .simple import (
     MEAN,
     NONE,
     absolute,
+    add_up,
     cast,
     exp,
     expand,
@@ -30,7 +32,7 @@ from .simple import (
 )
 from .table import EVERYWHERE, ON_ASCEND, ON_CPU, Attributes, by_hand, derived, kernel, written
 
-_softmax, _add_up = kernels.Softmax(-1), kernels.ReduceSum()
+_softmax, _log_softmax = kernels.Softmax(-1), kernels.LogSoftmax(-1)
 
 
 def _for_each(dy: Tensor, x: Tensor, reduction: int) -> Tensor:
@@ -57,7 +59,7 @@ def _nll(
     if reduction == NONE:
         return -weights * expand(dy, 1)
     return -weights * (
-        reshape(dy, ()) / _add_up(weights, ()) if reduction == MEAN else reshape(dy, ())
+        reshape(dy, ()) / add_up(weights, ()) if reduction == MEAN else reshape(dy, ())
     )
 
 
@@ -112,13 +114,24 @@ def _soft_margin(x: Tensor, target: Tensor, dy: Tensor, reduction: int) -> Tenso
     return -target * sigmoid(-target * x) * _for_each(dy, x, reduction)
 
 
+def _is_target_tracked(out: Any, x: Tensor, target: Tensor, *_: Any) -> bool:
+    return rules.needs_gradient(target)
+
+
+def _varies_in_target(node: Any) -> bool:
+    return ", Tensor(" not in node.text
+
+
+_IN_THE_TARGET = 1, _varies_in_target, _is_target_tracked
+
+
 def _log_or_zero(x: Tensor) -> Tensor:
     return log(x + ones_where(x <= 0, x))
 
 
-@by_hand("KLDiv", replaces=ON_ASCEND.wrong(1))
+@by_hand("KLDiv", replaces=ON_ASCEND.wrong(*_IN_THE_TARGET))
 def _kl(x: Spec, target: Spec, reduction: Any, is_log: Any, out: Spec) -> Function:
-    """The built-in rule gives the target 0."""
+    """The target gets 0."""
 
     def bprop(
         x: Tensor, target: Tensor, reduction: int, is_log: bool, out: Tensor, dout: Tensor
@@ -135,20 +148,37 @@ def _kl(x: Spec, target: Spec, reduction: Any, is_log: Any, out: Spec) -> Functi
     return bprop
 
 
-@by_hand("KLDivLoss", replaces=ON_CPU)
+@by_hand("KLDivLoss", replaces=ON_CPU.wrong(1, _varies_in_target))
 def _kl_loss(x: Spec, target: Spec, out: Spec, *, attributes: Attributes) -> Function:
-    backward = kernel("KLDivLossGrad", attributes)
+    """The target gets 0, and where that is negative the input gets a slope."""
+    backward, reduction = kernel("KLDivLossGrad", attributes), attributes["reduction"]
 
     def bprop(x: Tensor, target: Tensor, out: Tensor, dout: Tensor) -> tuple:
-        return (backward(dout, x, target),)
+        slope = where(target > 0, _log_or_zero(target) + 1 - x)
+        return where(target > 0, backward(dout, x, target)), slope * _share(dout, x, reduction)
+
+    return bprop
+
+
+def _share(dy: Tensor, x: Tensor, reduction: str) -> Tensor:
+    count = x.size if reduction == "mean" else x.shape[0] if reduction == "batchmean" else 1
+    return dy if reduction == "none" else reshape(dy, ()) / count
+
+
+@by_hand("SigmoidCrossEntropyWithLogits", replaces=EVERYWHERE.wrong(*_IN_THE_TARGET))
+def _sigmoid_loss(x: Spec, target: Spec, out: Spec) -> Function:
+    """The target gets 0."""
+    backward = ops.Primitive("SigmoidCrossEntropyWithLogitsGrad")
+
+    def bprop(x: Tensor, target: Tensor, out: Tensor, dout: Tensor) -> tuple:
+        return backward(x, target, dout), -x * dout
 
     return bprop
 
 
 @written("KLDivLossGrad")
 def _kl_loss_grad(dy: Tensor, x: Tensor, target: Tensor, *, reduction: str) -> Tensor:
-    count = x.size if reduction == "mean" else x.shape[0] if reduction == "batchmean" else 1
-    return -where(target > 0, target) * (dy if reduction == "none" else reshape(dy, ()) / count)
+    return -where(target > 0, target) * _share(dy, x, reduction)
 
 
 @by_hand("MultiMarginLoss", replaces=ON_CPU)
@@ -178,13 +208,19 @@ def _softmax_error(x: Tensor, target: Tensor) -> Tensor:
     return _softmax(x) - target
 
 
-@by_hand("SoftmaxCrossEntropyWithLogits", replaces=EVERYWHERE)
+@by_hand(
+    "SoftmaxCrossEntropyWithLogits",
+    replaces=EVERYWHERE.wrong(1),
+)
 def _softmax_cross_entropy(x: Spec, target: Spec, out: Any) -> Function:
-    """The built-in rule takes the operator's second result, its gradient, for a constant."""
+    """The target gets 0, its sum is taken for 1, and the second derivative is 0."""
     with_rule = rules.in_graph(derived(_softmax_error, (x, target), out[1]), 2, None)
 
     def bprop(x: Tensor, target: Tensor, out: tuple, dout: tuple) -> tuple:
-        return (with_rule(out[1], x, target) * expand(dout[0], -1),)
+        error, dy = with_rule(out[1], x, target), expand(dout[0], -1)
+        if not is_our_gradient():
+            return error * dy, -_log_softmax(x) * dy
+        return (error + _softmax(x) * (total(target, -1) - 1)) * dy, -_log_softmax(x) * dy
 
     return bprop
 

@@ -19,13 +19,24 @@ from .simple import (
     part,
     reshape,
     rsqrt,
+    select,
     stop,
     sum_to,
     total,
     where,
     zeros_like,
 )
-from .table import EVERYWHERE, ON_CPU, Attributes, all_gradients, by_hand, derived, kernel, written
+from .table import (
+    EVERYWHERE,
+    ON_CPU,
+    Attributes,
+    all_gradients,
+    by_hand,
+    derived,
+    is_switched_on,
+    kernel,
+    written,
+)
 
 _NHWC = number_of("BatchNorm", "data_format", "NHWC")
 
@@ -181,6 +192,26 @@ def _local_response_forward(x: Spec, out: Spec, *, attributes: Attributes) -> Fu
 
     def bprop(x: Tensor, out: Tensor, dout: Tensor) -> tuple:
         return (backward(dout, x, out),)
+
+    return bprop
+
+
+def _is_long(x: Tensor, axis: Any, epsilon: float) -> Tensor:
+    squares = total(x * x, axis if isinstance(axis, int) else tuple(axis))
+    return ops.broadcast_to(squares > epsilon, x.shape)
+
+
+@by_hand("L2Normalize", replaces=ON_CPU.wrong(1))
+def _l2_normalize_forward(x: Spec, out: Spec, *, attributes: Attributes) -> Function:
+    """It is wrong where the squared length is below ``epsilon``."""
+    backward = kernel("L2NormalizeGrad", attributes)
+    axis, epsilon = attributes["axis"], attributes["epsilon"]
+
+    def bprop(x: Tensor, out: Tensor, dout: Tensor) -> tuple:
+        dx = backward(x, out, dout)
+        if is_switched_on():
+            return (select(_is_long(x, axis, epsilon), dx, dout * epsilon**-0.5),)
+        return (dx,)
 
     return bprop
 

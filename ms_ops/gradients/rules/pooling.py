@@ -8,8 +8,19 @@ import mindspore as ms
 import numpy as np
 from mindspore import Tensor, ops
 
+from ...compat import context
 from ...spec import Function, Spec
-from .simple import cast, gather, gather_elements, kernels, number_of, reshape, shape_of, stop
+from .simple import (
+    cast,
+    gather,
+    gather_elements,
+    kernels,
+    number_of,
+    reshape,
+    shape_of,
+    stop,
+    transpose,
+)
 from .table import ON_CPU, Attributes, by_hand, kernel, linear
 
 _PAD_MODES = {number_of("AvgPool", "pad_mode", name): name for name in ("PAD", "SAME", "VALID")}
@@ -50,6 +61,13 @@ def _by_indices(x: Any, dy: Any, indices: Any) -> tuple:
     return at_maxima, indices, len(x.shape) - 2
 
 
+def _by_place_in_the_sample(x: Any, dy: Any, indices: Any) -> tuple:
+    if context.device() != "CPU":
+        raise RuntimeError("For a second derivative here, use ops.MaxPoolWithArgmaxV2.")
+    return at_maxima, indices, 3
+
+
+linear("MaxPoolGradWithArgmax", _by_place_in_the_sample, replaces=ON_CPU.wrong(None))
 linear("MaxPoolGradWithArgmaxV2", _by_indices)
 linear("MaxPool3DGradWithArgmax", _by_indices)
 linear("AdaptiveMaxPool2DGrad", lambda dy, x, indices: (at_maxima, indices, 2))
@@ -104,15 +122,24 @@ linear("MaxPoolGradWithMask", _by_mask)
 
 def _by_search(x: Spec, y: Spec, dy: Spec, *, attributes: Attributes) -> tuple:
     """MaxPool keeps no indices."""
-    if attributes.get("format") not in (0, "NCHW"):
-        raise RuntimeError("A second derivative of MaxPool needs data_format='NCHW'.")
 
     def windows(length: int, count: int, size: int, stride: int) -> np.ndarray:
         before = max((count - 1) * stride + size - length, 0) // 2
         return _windows(length, count, size, stride, before)
 
-    axes = x.shape[2:], y.shape[2:], attributes["kernel_size"][2:], attributes["strides"][2:]
-    return _at_searched_maxima(x, *map(windows, *axes)), x
+    is_nhwc = attributes.get("format") not in (number_of("MaxPool", "data_format", "NCHW"), "NCHW")
+    if not is_nhwc:
+        axes = x.shape[2:], y.shape[2:], attributes["kernel_size"][2:], attributes["strides"][2:]
+        return _at_searched_maxima(x, *map(windows, *axes)), x
+    axes = x.shape[1:3], y.shape[1:3], attributes["kernel_size"][1:3], attributes["strides"][1:3]
+    planes = Spec(tuple(x.shape[n] for n in (0, 3, 1, 2)), x.dtype)
+    search = _at_searched_maxima(planes, *map(windows, *axes))
+
+    def channels_last(cotangent: Tensor, x: Tensor) -> Tensor:
+        found = search(transpose(cotangent, (0, 3, 1, 2)), transpose(x, (0, 3, 1, 2)))
+        return transpose(found, (0, 2, 3, 1))
+
+    return channels_last, x
 
 
 linear("MaxPoolGrad", _by_search, replaces=ON_CPU)

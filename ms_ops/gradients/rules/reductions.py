@@ -1,4 +1,4 @@
-"""Maxima, products and distances.
+"""Maxima, deviations, norms and distances.
 
 The built-in rules of most of these write in place or branch, which cannot be differentiated again.
 """
@@ -12,31 +12,30 @@ import mindspore as ms
 import numpy as np
 from mindspore import Tensor, ops
 
-from ...compat import context, rules
+from ...compat import context
 from ...compat.tensors import zeros_like as zeros_of
-from ...spec import UNKNOWN, UNKNOWN_RANK, Function, Spec, is_dynamic
+from ...spec import Function, Spec
 from .simple import (
     absolute,
+    add_up,
     cast,
     expand,
     gather,
     kernels,
     ones_where,
-    part,
     reciprocal_or_zero,
     reshape,
     shape_of,
     sign,
-    stop,
     sum_to,
     swap_last,
     total,
     where,
     zeros_like,
 )
-from .table import EVERYWHERE, ON_ASCEND, ON_CPU, Attributes, by_hand, derived, kernel, written
+from .table import EVERYWHERE, ON_ASCEND, ON_CPU, Attributes, by_hand, kernel, written
 
-_scatter, _add_up = kernels.Scatter(), kernels.ReduceSum()
+_scatter = kernels.Scatter()
 
 
 @by_hand("ArgMaxWithValue", "ArgMinWithValue", "MaxDim", "MinDim", "MedianDim", replaces=EVERYWHERE)
@@ -78,66 +77,26 @@ def _sort(x: Spec, axis: Any, descending: Any, stable: Any, out: Any) -> Functio
 def _overall(x: Spec, out: Spec) -> Function:
     def bprop(x: Tensor, out: Tensor, dout: Tensor) -> tuple:
         chosen = ops.logical_or(x == out, x != x)
-        share = cast(dout / cast(_add_up(cast(chosen, ms.int64), ()), dout.dtype), x.dtype)
+        share = cast(dout / cast(add_up(cast(chosen, ms.int64), ()), dout.dtype), x.dtype)
         return (where(chosen, zeros_of(x) + share),)
 
     return bprop
 
 
-def _products_of_others(x: Tensor, axis: int) -> Tensor:
-    """By doubling, with no division, so that every derivative is right where an element is 0."""
-    before, after, length, reach = _shifted(x, axis, 1), _shifted(x, axis, -1), x.shape[axis], 1
-    while reach < length:
-        before, after = (
-            before * _shifted(before, axis, reach),
-            after * _shifted(after, axis, -reach),
-        )
-        reach = reach * 2
-    return before * after
+@by_hand("ReduceStd", replaces=ON_CPU.wrong(1, lambda _: False))
+def _deviation(x: Spec, axes: Any, is_unbiased: bool, keeps: bool, out: Any) -> Function:
+    """It is NaN at a deviation of 0."""
 
-
-def _shifted(x: Tensor, axis: int, by: int) -> Tensor:
-    """Ones come in at the edge."""
-    length = x.shape[axis]
-    if abs(by) >= length:
-        return zeros_like(x) + 1
-    ones = zeros_like(part(x, axis, 0, abs(by))) + 1
-    kept = part(x, axis, max(-by, 0), length - abs(by))
-    return kernels.Concat(axis)((ones, kept) if by > 0 else (kept, ones))
-
-
-@by_hand("ProdExt", replaces=EVERYWHERE)
-def _product(x: Spec, axis: Any, keeps: Any, dtype: Any, out: Spec) -> Function:
-    is_whole = axis is None or x.shape == ()
-    line = (
-        Spec((UNKNOWN if is_dynamic(x.shape) else math.prod(x.shape),), x.dtype) if is_whole else x
-    )
-    along = 0 if is_whole else axis
-    is_static = not is_dynamic(line.shape) and x.shape != UNKNOWN_RANK and math.prod(x.shape) > 0
-    forwards, backwards = kernels.CumProd(True), kernels.CumProd(True, True)
-
-    def others(x: Tensor, along: int) -> Tensor:
-        return forwards(x, along) * backwards(x, along)
-
-    if is_static:
-        # The short form gives the value, and the long one the derivatives.
-        exact = rules.in_graph(derived(_products_of_others, (line,), line, axis=along), 1, None)
-    else:
-        exact = _first
-
-    def bprop(x: Tensor, axis: Any, keeps: bool, dtype: Any, out: Tensor, dout: Tensor) -> tuple:
-        if is_whole:
-            flat = reshape(x, (-1,))
-            slopes = reshape(exact(others(stop(flat) if is_static else flat, 0), flat), shape_of(x))
-            return (slopes * cast(reshape(dout, ()), x.dtype),)
-        slopes = exact(others(stop(x) if is_static else x, axis), x)
-        return (slopes * cast(dout if keeps else expand(dout, axis), x.dtype),)
+    def bprop(
+        x: Tensor, axes: Any, is_unbiased: bool, keeps: bool, out: tuple, dout: tuple
+    ) -> tuple:
+        shape = shape_of(total(x, axes))
+        deviation, centre = reshape(out[0], shape), reshape(out[1], shape)
+        count = x.size // deviation.size
+        slopes = (x - centre) * reciprocal_or_zero(deviation) / (count - int(is_unbiased))
+        return (slopes * reshape(dout[0], shape) + reshape(dout[1], shape) / count,)
 
     return bprop
-
-
-def _first(result: Tensor, x: Tensor) -> Tensor:
-    return result
 
 
 @by_hand("Median", replaces=ON_CPU)
@@ -163,7 +122,7 @@ def _median_grad(
 ) -> Tensor:
     if global_median:
         chosen = ones_where(x == y, dy)
-        return chosen * dy / _add_up(chosen, ())
+        return chosen * dy / add_up(chosen, ())
     if not keep_dims:
         index, dy = expand(index, axis), expand(dy, axis)
     return _scatter(zeros_like(x), axis, index, dy)
@@ -228,7 +187,7 @@ def _cdist(a: Spec, b: Spec, p: float, out: Spec) -> Function:
         if has_kernel:
             return backward(dout, a, b, out), backward(swap_last(dout), b, a, swap_last(out))
         pulls = _pull(expand(a, -2) - expand(b, -3), out, dout, p)
-        return sum_to(_add_up(pulls, -2), a), sum_to(-_add_up(pulls, -3), b)
+        return sum_to(add_up(pulls, -2), a), sum_to(-add_up(pulls, -3), b)
 
     return bprop
 

@@ -119,10 +119,14 @@ def _crop(padding: Any, rank: int, in_pairs: bool) -> tuple:
     return starts, ends, tuple(max(-n, 0) for n in amounts)
 
 
-@by_hand("PadV3", replaces=ON_CPU.wrong(1, lambda node: node.attributes["mode"] == "constant"))
+@by_hand(
+    "PadV3",
+    replaces=ON_CPU.wrong(1, lambda node: node.attributes["mode"] == "constant", lambda *_: False),
+)
 def _pad(
     x: Spec, padding: Any, value: Any, out: Spec, *, attributes: Attributes | None
 ) -> Function:
+    """With a constant, it is wrong in a graph from the second run on."""
     # The built-in rules that call PadV3 all pad with a constant.
     attributes = attributes or {"mode": "constant", "paddings_contiguous": True}
     pad, backward = kernel("PadV3", attributes), kernel("PadV3Grad", attributes)

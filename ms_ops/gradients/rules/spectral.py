@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from mindspore import Tensor, ops
 
-from ...spec import Function, Spec
+from ...spec import COMPLEX, Function, Spec
 from .simple import kernels, ones_where
-from .table import ON_CPU, by_hand, linear
+from .table import ON_CPU, by_hand, instead_of, linear
+
+_joined, _real, _imaginary = ops.Complex(), ops.Real(), ops.Imag()
 
 linear("FFTShapeCopy", lambda dy, shape: (kernels.FFTShapeCopy(), dy.shape))
 linear("IRFFTDouble", lambda dy, length, axis: (kernels.IRFFTDouble(), length, axis))
@@ -15,10 +19,71 @@ linear("IRFFTDouble", lambda dy, length, axis: (kernels.IRFFTDouble(), length, a
 @by_hand("ComplexAbs", replaces=ON_CPU)
 def _magnitude(z: Spec, out: Spec) -> Function:
     """The built-in rule multiplies complex numbers, which has no gradient."""
-    joined, real, imaginary = ops.Complex(), ops.Real(), ops.Imag()
 
     def bprop(z: Tensor, out: Tensor, dout: Tensor) -> tuple:
         length = out + ones_where(out == 0, out)
-        return (joined(dout * real(z) / length, dout * imaginary(z) / length),)
+        return (_joined(dout * _real(z) / length, dout * _imaginary(z) / length),)
 
     return bprop
+
+
+@by_hand("FFTShift", "IFFTShift", replaces=ON_CPU.wrong(1))
+def _shift(x: Spec, axes: Any, out: Spec, *, name: str) -> Function:
+    """On an axis of odd length, it shifts the wrong way."""
+    undo = kernels.IFFTShift() if name == "FFTShift" else kernels.FFTShift()
+
+    def bprop(x: Tensor, axes: Any, out: Tensor, dout: Tensor) -> tuple:
+        return (undo(dout, axes),)
+
+    return bprop
+
+
+def _conjugate(z: Tensor) -> Tensor:
+    return _joined(_real(z), -_imaginary(z)) if z.dtype in COMPLEX else z
+
+
+def _other_way(norm: Any) -> str:
+    """The norm under which a transform in the other direction has the same scale."""
+    return "backward" if norm == "forward" else "ortho" if norm == "ortho" else "forward"
+
+
+@instead_of("ops.hfft")
+def hfft(input: Tensor, n: Any = None, dim: int = -1, norm: Any = None) -> Tensor:
+    """It is wrong, and on a CPU so is the transform itself from one call to the next."""
+    return ops.irfft(_conjugate(input), n, dim, _other_way(norm))
+
+
+@instead_of("ops.hfft2")
+def hfft2(input: Tensor, s: Any = None, dim: Any = (-2, -1), norm: Any = None) -> Tensor:
+    """It is wrong, and on a CPU so is the transform itself from one call to the next."""
+    return ops.irfft2(_conjugate(input), s, dim, _other_way(norm))
+
+
+@instead_of("ops.hfftn")
+def hfftn(input: Tensor, s: Any = None, dim: Any = None, norm: Any = None) -> Tensor:
+    """It is wrong, and on a CPU so is the transform itself from one call to the next."""
+    return ops.irfftn(_conjugate(input), s, dim, _other_way(norm))
+
+
+@instead_of("ops.ihfft")
+def ihfft(input: Tensor, n: Any = None, dim: int = -1, norm: Any = None) -> Tensor:
+    """It is wrong, and on a CPU so is the transform itself from one call to the next."""
+    return _conjugate(ops.rfft(input, n, dim, _other_way(norm)))
+
+
+@instead_of("ops.ihfft2")
+def ihfft2(input: Tensor, s: Any = None, dim: Any = (-2, -1), norm: Any = None) -> Tensor:
+    """It is wrong, and on a CPU so is the transform itself from one call to the next."""
+    return _conjugate(ops.rfft2(input, s, dim, _other_way(norm)))
+
+
+@instead_of("ops.ihfftn")
+def ihfftn(input: Tensor, s: Any = None, dim: Any = None, norm: Any = None) -> Tensor:
+    """It is wrong, and on a CPU so is the transform itself from one call to the next."""
+    return _conjugate(ops.rfftn(input, s, dim, _other_way(norm)))
+
+
+@instead_of("ops.polar")
+def polar(abs: Tensor, angle: Tensor) -> Tensor:
+    """It is wrong."""
+    return _joined(abs * ops.cos(angle), abs * ops.sin(angle))

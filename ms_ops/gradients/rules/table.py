@@ -1,4 +1,4 @@
-"""The three ways to declare a rule for one of MindSpore's primitives.
+"""The ways to declare a rule for one of MindSpore's primitives, or to correct one of its functions.
 
 Each is planned when a graph is traced, from the Specs and constants of the operands. Older
 primitives keep their constants as attributes, which MindSpore shows only if Python made them.
@@ -15,14 +15,16 @@ from typing import Any, Callable, NamedTuple
 import mindspore as ms
 from mindspore import ops
 
-from ...compat import bprops, ir, loaded, source, tensors
-from ...compat.tracing import TraceTime
-from ...spec import HALVES, Function, Spec, described, is_dynamic
+from ...compat import bprops, ir, loaded, source, substitutes, tensors
+from ...compat.tracing import Constant, TraceTime
+from ...spec import HALVES, Function, Spec, Variable, described
 
 Attributes = dict[str, Any]
 # (attributes, the operands as Specs and constants, the result) -> the bprop for them
 Plan = Callable[[Attributes, tuple, Any], Function]
 
+# Among the attributes, if the rule is for an eager call.
+IS_EAGER = "ms_ops_is_eager"
 # The function that stands for each backward kernel, by name.
 WRITTEN: dict[str, Function] = {}
 
@@ -36,16 +38,42 @@ class Replaces(NamedTuple):
     wrong_from: int | None = 2
     # Whether that holds of one call.
     is_affected: Callable[[ir.Node], bool] = bool
+    # Given an eager call's result and operands: whether its first derivative needs our rule.
+    when_eager: Callable[..., Any] | None = None
 
-    def wrong(self, order: int | None, when: Callable[[ir.Node], bool] = bool) -> Replaces:
-        return Replaces(self.devices, order, when)
+    def wrong(
+        self,
+        order: int | None,
+        when: Callable[[ir.Node], bool] = bool,
+        when_eager: Callable[..., Any] = lambda *_: True,
+    ) -> Replaces:
+        return Replaces(self.devices, order, when, when_eager if order == 1 else None)
 
 
+class Correction(NamedTuple):
+    """A derivative that MindSpore gets wrong. Both modes, the audit and the docs read these."""
+
+    fault: str
+    order: int
+    # For a primitive: its Replaces and its Plan. For a function: the function and ours.
+    replaced: Any
+    ours: Function
+
+
+class Switch:
+    """Whether any gradient function of ours has been used. Two corrections wait for that."""
+
+    is_on = False
+
+
+is_switched_on = Constant("ms_ops_corrections", lambda _: Switch.is_on)
+CORRECTIONS: dict[str, Correction] = {}
 ON_CPU, ON_ASCEND = Replaces(("CPU",)), Replaces(("Ascend",))
 EVERYWHERE = Replaces(("CPU", "Ascend", "GPU"))
 REPLACED: dict[str, Replaces] = {}
 
 all_gradients = ops.GradOperation(get_all=True, sens_param=True)
+_of_a_sum = ops.GradOperation(get_all=True)
 
 
 class _Planner(TraceTime):
@@ -66,7 +94,12 @@ def _names(count: int) -> list[str]:
 
 
 def _declare(
-    name: str, count: int, plan: Plan, needs_attributes: bool, replaces: Replaces | None = None
+    name: str,
+    count: int,
+    plan: Plan,
+    needs_attributes: bool,
+    fault: str | None,
+    replaces: Replaces | None = None,
 ) -> None:
     given = ", ".join(_names(count))
 
@@ -81,6 +114,8 @@ def _declare(
 
     if replaces:
         REPLACED[name] = replaces
+    if replaces and replaces.when_eager:
+        CORRECTIONS[name] = Correction(inspect.cleandoc(str(fault)), 1, replaces, plan)
     bprops.register(name, getter, replaces.devices if replaces else ())
 
 
@@ -96,15 +131,20 @@ def _parameters(function: Function) -> tuple[list[str], list[str]]:
 def _bprop(
     operands: Sequence[Any], gradients: dict[int, str], *lines: str, **helpers: Any
 ) -> Function:
-    """Operands with no entry in ``gradients`` get zeros. A constant stands as its own gradient."""
+    """Operands with no entry in ``gradients`` get zeros.
 
-    def zeros(number: int, operand: Any) -> str:
-        if not isinstance(operand, Spec):
-            return f"a{number}"
-        maker = "no_gradient" if operand.dtype in tensors.ZEROS_LIKE_DTYPES else "zeros_like"
-        return f"{maker}(a{number})"
+    MindSpore wants an item for each constant too, and never reads it, so that is the constant.
+    """
 
-    results = (gradients.get(n) or zeros(n, operand) for n, operand in enumerate(operands))
+    def zeros(name: str, operand: Any) -> str:
+        if isinstance(operand, Spec):
+            maker = "no_gradient" if operand.dtype in tensors.ZEROS_LIKE_DTYPES else "zeros_like"
+            return f"{maker}({name})"
+        if isinstance(operand, tuple) and any(isinstance(x, (Spec, Variable)) for x in operand):
+            return source.as_tuple(zeros(f"{name}[{n}]", x) for n, x in enumerate(operand))
+        return "0" if isinstance(operand, Variable) else name
+
+    results = (gradients.get(n) or zeros(f"a{n}", operand) for n, operand in enumerate(operands))
     return source.function(
         [*_names(len(operands)), "out", "dout"],
         *lines,
@@ -131,7 +171,11 @@ def linear(name: str, adjoint: Function, **options: Any) -> None:
         gradient = {parameters.index("dy"): f"operator(dout{given})"}
         return _bprop(operands, gradient, operator=operator, **constants)
 
-    _declare(name, len(parameters), plan, bool(attribute_names), **options)
+    _declare(name, len(parameters), plan, bool(attribute_names), None, **options)
+
+
+def _is_static(spec: Spec) -> bool:
+    return min(spec.shape, default=0) >= 0
 
 
 def derived(function: Function, operands: tuple, result: Any, **keywords: Any) -> Function:
@@ -150,7 +194,7 @@ def derived(function: Function, operands: tuple, result: Any, **keywords: Any) -
     parts = []
     for n in kept:
         part = f"found[{n}]" if is_tuple else "found"
-        part = part if is_dynamic(specs[n].shape) else f"reshape({part}, {specs[n].shape})"
+        part = f"reshape({part}, {specs[n].shape})" if _is_static(specs[n]) else part
         parts.append(f"cast({part}, dtypes[{n}])")
     kernel = source.function(
         variables,
@@ -167,6 +211,23 @@ def derived(function: Function, operands: tuple, result: Any, **keywords: Any) -
     cotangents = source.as_tuple(f"dout[{n}]" if is_tuple else "dout" for n in kept)
     # MindSpore would leave out the gradient of a constant tensor.
     mutables = "".join(f"mutable({x}), " for x in variables)
+    if not all(map(_is_static, specs)):
+        # A cotangent may not have a dynamic shape, so its product with the result is summed.
+        terms = (f"total(found[{at}] * dout[{at}], ())" for at in range(len(kept)))
+        paired = source.function(
+            [*variables, "dout"],
+            f"found = kernel({', '.join(variables)})",
+            f"return {' + '.join(f'cast({term}, wide)' for term in terms)}",
+            kernel=kernel,
+            cast=tensors.cast,
+            total=ops.ReduceSum(),
+            wide=ms.float64 if any(spec.dtype == ms.float64 for spec in specs) else ms.float32,
+        )
+        gradients = {n: f"found[{number}]" for number, n in enumerate(positions)}
+        line = f"found = differentiate(paired)({mutables}{cotangents})"
+        return _bprop(
+            operands, gradients, line, differentiate=_of_a_sum, mutable=ms.mutable, paired=paired
+        )
     return _bprop(
         operands,
         {n: f"found[{number}]" for number, n in enumerate(positions)},
@@ -189,7 +250,9 @@ def written(*names: str, **options: Any) -> Callable[[Function], Function]:
 
         for name in names:
             WRITTEN[name] = function
-            _declare(name, len(parameters), plan, bool(attribute_names), **options)
+            _declare(
+                name, len(parameters), plan, bool(attribute_names), function.__doc__, **options
+            )
         return function
 
     return declare
@@ -213,8 +276,12 @@ def by_hand(*names: str, **options: Any) -> Callable[[Function], Function]:
             if attributes is None and "attributes" in wanted:
                 first = result if isinstance(result, Spec) else result[0]
                 attributes = loaded.attributes(name, (operands[0].shape, first.shape))
-            # MindSpore's own rules make only PadV3, and that in its default mode.
-            if attributes is None and "attributes" in wanted and name != "PadV3":
+            # MindSpore's own rules make only these two, and in their default forms.
+            if (
+                attributes is None
+                and "attributes" in wanted
+                and name not in ("PadV3", "MatrixInverse")
+            ):
                 raise RuntimeError(f"ms_ops cannot see the attributes that {name} needs here.")
             known = {"name": name, "attributes": attributes}
             return source.function(
@@ -226,12 +293,48 @@ def by_hand(*names: str, **options: Any) -> Callable[[Function], Function]:
             )
 
         for name in names:
-            _declare(name, len(parameters) - 1, functools.partial(plan, name), False, **options)
+            _declare(
+                name,
+                len(parameters) - 1,
+                functools.partial(plan, name),
+                False,
+                make.__doc__,
+                **options,
+            )
         return make
 
     return declare
 
 
+def instead_of(name: str, order: int = 1) -> Callable[[Function], Function]:
+    """Decorates what our gradients call in place of a function that MindSpore writes in Python.
+
+    It has that function's arguments and values. From ``order`` on, the function's own derivative
+    is wrong somewhere, as the first paragraph of the docstring says.
+    """
+
+    def declare(substitute: Function) -> Function:
+        function = stock(name, substitutable=True)
+        if function:
+            substitutes.declare(function, substitute)
+            fault = inspect.cleandoc(str(substitute.__doc__))
+            CORRECTIONS[name] = Correction(fault, order, function, substitute)
+        return substitute
+
+    return declare
+
+
+def stock(name: str, substitutable: bool = False) -> Any:
+    """MindSpore's function ``ops.norm``, say, as it is without ms_ops. None if there is none."""
+    function = substitutes.function_named(name)
+    return function if substitutable or not function else substitutes.original_of(function)
+
+
 def kernel(name: str, attributes: Attributes, **changes: Any) -> Any:
     """The primitive ``name``, with the attributes of the operator that it belongs to."""
-    return bprops.with_attributes(name, {**attributes, **changes})
+    if not attributes.get(IS_EAGER):
+        return bprops.with_attributes(name, {**attributes, **changes})
+    primitive = ops.Primitive(name)
+    for key, value in {**attributes, **changes}.items():
+        primitive.add_prim_attr(key, value)
+    return primitive

@@ -1,0 +1,70 @@
+"""Calls of compiled code through which MindSpore's eager gradient is silently wrong.
+
+Pinned by tests/test_corrections.py.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from typing import Any, Callable, NoReturn
+
+import mindspore as ms
+from mindspore import Tensor, nn
+
+from . import autograd, rules
+from .observer import unobserved
+from .patches import Patch
+from .private import find
+
+Jit = find(f"{ms.jit.__module__}:_JitExecutor", "eager gradients")
+
+Function = Callable[..., Any]
+
+
+def _holds_tensor(item: Any) -> bool:
+    items = item.values() if isinstance(item, dict) else item
+    return isinstance(item, (tuple, list, dict)) and any(
+        isinstance(x, Tensor) or _holds_tensor(x) for x in items
+    )
+
+
+def _python_for_containers(original: Function) -> Function:
+    """Given a container of tensors, a jit function loses the gradients of its Parameters."""
+
+    @functools.wraps(original)
+    def call(executor: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        given = (*arguments, *keywords.values())
+        if autograd.is_recording_for_us() and any(map(_holds_tensor, given)):
+            return executor.fn(*arguments, **keywords)
+        return original(executor, *arguments, **keywords)
+
+    return call
+
+
+def refuse_loaded_graph(*_: Any) -> NoReturn:
+    raise RuntimeError(
+        "In PyNative mode, a gradient cannot pass through a GraphCell. Use its own Cell, or "
+        "GRAPH_MODE."
+    )
+
+
+def _refusing(original: Function) -> Function:
+    """The results of a loaded graph are not tracked, and so would count as constants."""
+
+    @functools.wraps(original)
+    def call(cell: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        def run(*_: Any) -> Any:
+            return unobserved(original, cell, *arguments, **keywords)
+
+        if not autograd.is_recording_for_us():
+            return original(cell, *arguments, **keywords)
+        tensors = (x for x in (*arguments, *cell.trainable_params()) if isinstance(x, Tensor))
+        return rules.when_eager(run, refuse_loaded_graph)(*tensors)
+
+    return call
+
+
+def patches() -> Iterator[Patch]:
+    yield Jit, "__call__", _python_for_containers
+    yield nn.GraphCell, "__call__", _refusing

@@ -1,0 +1,150 @@
+"""Slices with a step other than 1, read and assigned."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+import mindspore as ms
+from mindspore import Tensor, ops
+
+from ...compat import rules
+from ...compat.observer import observed_by
+from ...compat.private import StridedSliceGrad
+from ...compat.tensors import converter, movable, zeros_like
+from ...spec import CONTINUOUS, Function, Spec
+from .indexing import scattered
+from .simple import arange, kernels, reshape, shape_of
+from .table import ON_CPU, by_hand, instead_of, stock
+
+
+def _has_steps(node: Any) -> bool:
+    return not re.search(r"\), \((I64\(1\)(, )?)+\)(, I64\(\d+\)){5}\)", node.text)
+
+
+def _are_ones(steps: Any) -> bool:
+    return isinstance(steps, (tuple, list)) and all(isinstance(n, int) and n == 1 for n in steps)
+
+
+@by_hand(
+    "StridedSlice",
+    replaces=ON_CPU.wrong(
+        1, _has_steps, lambda out, x, begin, end, steps, *_: not _are_ones(steps)
+    ),
+)
+def _slice(
+    x: Spec, begin: Any, end: Any, steps: Any, a: int, b: int, c: int, d: int, e: int, out: Spec
+) -> Function:
+    """With a step other than 1, as in ``x[::-1]``, it is 0 or wrong, or it raises."""
+    forward, backward = kernels.StridedSlice(a, b, c, d, e), StridedSliceGrad(a, b, c, d, e)
+    has_steps, is_empty = not _are_ones(steps), 0 in out.shape
+    widen, narrow = converter(x.dtype, movable(x.dtype)), converter(movable(x.dtype), x.dtype)
+
+    def bprop(
+        x: Tensor,
+        begin: Any,
+        end: Any,
+        steps: Any,
+        a: int,
+        b: int,
+        c: int,
+        d: int,
+        e: int,
+        out: Tensor,
+        dout: Tensor,
+    ) -> tuple:
+        if not has_steps:
+            return (backward(dout, shape_of(x), begin, end, steps),)
+        if is_empty:
+            return (zeros_like(x),)
+        # The same slice of the positions says where each element came from.
+        positions = forward(reshape(arange(0, x.size, 1), shape_of(x)), begin, end, steps)
+        flat = scattered(reshape(widen(dout), (-1,)), reshape(positions, (-1, 1)), (x.size,))
+        return (narrow(reshape(flat, shape_of(x))),)
+
+    return bprop
+
+
+def _as_tuple(index: Any) -> tuple:
+    return index if isinstance(index, tuple) else (index,)
+
+
+_read = stock("indexing._tensor_getitem_origin")
+
+
+@instead_of("indexing._tensor_getitem_origin")
+def read(self: Tensor, index: Any) -> Tensor:
+    """With a step other than 1, as in ``x[::-1]``, it is 0 or wrong, or it raises."""
+    result = _read(self, index)
+    has_step = any(isinstance(x, slice) and x.step not in (None, 1) for x in _as_tuple(index))
+    if not (has_step and rules.needs_gradient(self) and self.dtype in CONTINUOUS and result.size):
+        return result
+    # MindSpore launches that slice from C++, where no rule can be put in.
+    with observed_by(None):
+        positions = _read(reshape(ops.arange(self.size, dtype=ms.int64), self.shape), index)
+        twin = ops.gather_nd(reshape(self, (-1,)), reshape(positions, (-1, 1)))
+        return rules.with_slope_of(result, reshape(twin, result.shape))
+
+
+def _runs_backwards(item: Any) -> bool:
+    return isinstance(item, slice) and isinstance(item.step, int) and item.step < 0
+
+
+@ops.constexpr(check=False)
+def _is_ellipsis(item: Any) -> bool:
+    return item is Ellipsis
+
+
+def _axes_taken(item: Any) -> int:
+    if isinstance(item, Tensor) and item.dtype == ms.bool_:
+        return item.ndim
+    return 0 if item is None or _is_ellipsis(item) or isinstance(item, bool) else 1
+
+
+def _mirrored(bound: Any) -> Any:
+    return None if bound is None else -1 - bound
+
+
+def _assigned_forwards(assign: Function, x: Tensor, index: Any, value: Any) -> Any:
+    """Assigns to the mirror image of ``x``, where every step is positive."""
+    items = _as_tuple(index)
+    if not any([_runs_backwards(item) for item in items]):  # noqa: C419  (A graph needs a list.)
+        return assign(x, index, value)
+    rest = x.ndim - sum([_axes_taken(item) for item in items])
+    axes: tuple = ()
+    forwards: tuple = ()
+    axis = 0
+    for item in items:
+        if _runs_backwards(item):
+            axes, item = (
+                axes + (axis,),
+                slice(_mirrored(item.start), _mirrored(item.stop), -item.step),
+            )
+        forwards = forwards + (item,)
+        axis = axis + (rest if _is_ellipsis(item) else _axes_taken(item))
+    mirror = ops.flip(x, axes)
+    mirror[forwards] = value
+    return ops.flip(mirror, axes)
+
+
+_assign = stock("indexing._tensor_setitem_origin")
+_assign_slice = stock("indexing.tensor_setitem_by_slice")
+_assign_tuple = stock("indexing.tensor_setitem_by_tuple_with_tensor")
+
+
+@instead_of("indexing._tensor_setitem_origin")
+def assign(self: Tensor, index: Any, value: Any) -> Any:
+    """With a negative step, the assignment itself is wrong or raises."""
+    return _assigned_forwards(_assign, self, index, value)
+
+
+@instead_of("indexing.tensor_setitem_by_slice")
+def assign_slice(self: Tensor, index: Any, value: Any) -> Any:
+    """With a negative step, the assignment itself is wrong or raises."""
+    return _assigned_forwards(_assign_slice, self, index, value)
+
+
+@instead_of("indexing.tensor_setitem_by_tuple_with_tensor")
+def assign_tuple(data: Tensor, tuple_index: Any, value: Any) -> Any:
+    """With a negative step, the assignment itself is wrong or raises."""
+    return _assigned_forwards(_assign_tuple, data, tuple_index, value)
