@@ -33,8 +33,8 @@ add_compile_options(-ffp-contract=off -fno-math-errno -fno-strict-aliasing -Wall
                     $<$<CXX_COMPILER_ID:Clang>:-Wno-return-type-c-linkage>)
 
 set(csrc ${CMAKE_CURRENT_SOURCE_DIR}/ms_ops/csrc)
-set(sources abi.cc distances.cc gathers.cc launches.cc machine.cc pairs.cc relu.cc searches.cc stft.cc
-    threads.cc windows.cc)
+set(sources abi.cc distances.cc gathers.cc launches.cc machine.cc pairs.cc patches.cc relu.cc
+    searches.cc stft.cc threads.cc windows.cc)
 list(TRANSFORM sources PREPEND ${csrc}/)
 add_library(ms_ops_kernels SHARED ${sources})
 target_link_libraries(ms_ops_kernels PRIVATE Threads::Threads)

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 
+#include "patch_jobs.h"
 #include "stft_jobs.h"
 
 namespace ms_ops {
@@ -169,6 +170,7 @@ struct Loops {
   void (*interpolate)(const RowJob&, int64_t first_row, int64_t end_row);
   void (*dot)(const RowJob&, int64_t first_row, int64_t end_row);
   void (*scatter)(const RowJob&, int64_t cloud, int64_t first_row, int64_t end_row, void* scratch);
+  PatchLoops patches;
   SearchLoops<float> search32;
   SearchLoops<double> search64;
   StftLoops<float> stft32;

@@ -40,7 +40,7 @@ std::vector<const Loops*> runnable() {
 }
 
 // Equals ABI_VERSION in backends/library.py.
-constexpr int kAbiVersion = 4;
+constexpr int kAbiVersion = 5;
 
 // By level. Where Linux does not say, they are those of a small core.
 std::array<int64_t, 4> read_caches() {

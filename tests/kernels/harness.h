@@ -22,9 +22,12 @@ Entry MsOpsUnfold, MsOpsUnfoldGrad, MsOpsRelu, MsOpsReluGradV3, MsOpsGroupPoint,
     MsOpsThreeInterpolate, MsOpsThreeInterpolateGrad, MsOpsThreeDot, MsOpsFarthestPointSample,
     MsOpsKnnPoint, MsOpsQueryBallPoint, MsOpsStft, MsOpsSpectrogram, MsOpsStftGrad,
     MsOpsStftWindowGrad, MsOpsIstft, MsOpsDivideByEnvelope, MsOpsMagnitude, MsOpsDotPairs,
-    MsOpsScalePairs, MsOpsRadial, MsOpsMultiplyPairs, MsOpsTurnPairs, MsOpsAngle, MsOpsPhasor, MsOpsDistanceGrad, MsOpsDistanceSlope, MsOpsRowMeans, MsOpsRowShares;
+    MsOpsScalePairs, MsOpsRadial, MsOpsMultiplyPairs, MsOpsTurnPairs, MsOpsAngle, MsOpsPhasor, MsOpsDistanceGrad, MsOpsDistanceSlope, MsOpsRowMeans, MsOpsRowShares,
+    MsOpsUnfoldAxes, MsOpsUnfoldAxesGrad, MsOpsIm2Col, MsOpsCol2Im, MsOpsCol2ImMean;
 Shape MsOpsUnfoldInferShape(int*, int64_t**, void*),
     MsOpsUnfoldGradInferShape(int*, int64_t**, void*),
+    MsOpsUnfoldAxesInferShape(int*, int64_t**, void*),
+    MsOpsIm2ColInferShape(int*, int64_t**, void*), MsOpsCol2ImInferShape(int*, int64_t**, void*),
     MsOpsReluGradV3InferShape(int*, int64_t**, void*),
     MsOpsGroupPointInferShape(int*, int64_t**, void*),
     MsOpsThreeInterpolateGradInferShape(int*, int64_t**, void*),

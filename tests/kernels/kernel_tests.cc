@@ -60,6 +60,17 @@ void verify_strips() {
   }
 }
 
+// The larger ones are cut into tiles along several axes.
+void verify_patches(int trials) {
+  std::mt19937_64 generator(0);
+  for (int round = 0; round < trials; ++round) {
+    Draw draw([&](int64_t bound) { return int64_t(generator() % bound); }, 1);
+    const Trial trial = patch_trial(draw, round % 10 ? 5000 : 1000000);
+    const auto answers = trial.answers(trial.operands);
+    for (const char* set : kInstructionSets) verify(trial, answers, set, 2);
+  }
+}
+
 // Many queries for a few neighbours walk the tree in packets.
 void verify_packets() {
   std::mt19937_64 generator(0);
@@ -122,6 +133,7 @@ int main(int count, char** arguments) {
   expect(refused > trials, "hostile calls were not refused");
   verify_window_geometries();
   verify_strips();
+  verify_patches(trials);
   verify_packets();
   verify_mutual_searches();
   verify_large_clouds();

@@ -2,13 +2,15 @@
 #pragma once
 
 #include "distance_trials.h"
+#include "patch_trials.h"
 #include "row_trials.h"
 #include "search_trials.h"
 #include "stft_trials.h"
 #include "window_trials.h"
 
 inline Trial any_trial(Draw& draw) {
-  const int64_t kind = draw.choose(10);
+  const int64_t kind = draw.choose(12);
+  if (kind >= 10) return patch_trial(draw, 1000 * draw.scale);
   if (kind == 9) return draw.choose(2) ? distance_trial(draw) : mean_trial(draw);
   if (kind >= 7) return stft_trial(draw);
   if (kind < 3) return window_trial(draw, kind > 0);
@@ -104,7 +106,8 @@ inline bool survive(Trial& trial) {
   for (auto infer :
        {MsOpsUnfoldInferShape, MsOpsUnfoldGradInferShape, MsOpsReluGradV3InferShape,
         MsOpsGroupPointInferShape, MsOpsThreeInterpolateGradInferShape,
-        MsOpsFarthestPointSampleInferShape, MsOpsStftInferShape, MsOpsIstftInferShape}) {
+        MsOpsFarthestPointSampleInferShape, MsOpsStftInferShape, MsOpsIstftInferShape,
+        MsOpsUnfoldAxesInferShape, MsOpsIm2ColInferShape, MsOpsCol2ImInferShape}) {
     try {
       expect(infer(a.ranks.data(), a.shapes.data(), nullptr).size() <= 8,
              "an inferred rank is over the limit");

@@ -2,6 +2,7 @@
 //
 // Everything here has internal linkage, and uses standard templates only over its own types.
 // Otherwise the linker could keep an AVX-512 copy of a function and call it on any CPU.
+#include "add_patches.h"
 #include "brute_force.h"
 #include "mask.h"
 #include "neighbours.h"
@@ -9,6 +10,7 @@
 #include "rows.h"
 #include "sampling.h"
 #include "stft.h"
+#include "take_patches.h"
 #include "unfold.h"
 #include "unfold_grad.h"
 
@@ -46,6 +48,7 @@ const Loops kLoops = {MS_OPS_NAME(MS_OPS_ISA),
                       interpolate_rows,
                       dot_rows,
                       scatter_rows,
+                      {take_patches, add_patches, take_patches_one_by_one, add_patches_one_by_one},
                       kSearches<float>,
                       kSearches<double>,
                       kStft<float>,

@@ -14,6 +14,8 @@
 
 #define MS_OPS_INLINED __attribute__((always_inline))
 #define MS_OPS_INLINE inline MS_OPS_INLINED
+// For a hot loop that needs the registers to itself.
+#define MS_OPS_APART __attribute__((noinline))
 
 namespace ms_ops {
 namespace {
@@ -65,10 +67,9 @@ template <class T> MS_OPS_INLINE Vec<T> load_lanes(const T* from) { return load<
 // Subtracting zero, unlike adding it, keeps every value and so costs no instruction.
 template <class T> MS_OPS_INLINE Vec<T> splat(T value) { return value - Vec<T>{}; }
 
-template <class T> MS_OPS_INLINE Vec<T> lane_numbers() {
-  static constexpr T kNumbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-  return load_lanes(kNumbers);
-}
+template <class T>
+constexpr T kLaneNumbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+template <class T> MS_OPS_INLINE Vec<T> lane_numbers() { return load_lanes(kLaneNumbers<T>); }
 
 // Lane i of the result is lane kPick[i] of a and b laid end to end.
 template <int... kPick, class V> MS_OPS_INLINE V shuffle(V a, V b) {

@@ -8,11 +8,6 @@
 namespace ms_ops {
 namespace {
 
-template <int kFirst, class V, int... kLane>
-MS_OPS_INLINE V every_other(V a, V b, std::integer_sequence<int, kLane...>) {
-  return shuffle<(2 * kLane + kFirst)...>(a, b);
-}
-
 // The consecutive frames that share the lanes of a vector.
 template <class Real> class FrameGroup {
  public:

@@ -17,6 +17,11 @@ MS_OPS_INLINE V zip(V a, V b, std::integer_sequence<int, kLane...>) {
                                                                                                  b);
 }
 
+template <int kFirst, class V, int... kLane>
+MS_OPS_INLINE V every_other(V a, V b, std::integer_sequence<int, kLane...>) {
+  return shuffle<(2 * kLane + kFirst)...>(a, b);
+}
+
 // Afterwards, the same group of each vector in turn holds that group's columns, one after another.
 template <int kN, int kRows, class V> MS_OPS_INLINE void interleave(V (&rows)[kRows]) {
   constexpr std::make_integer_sequence<int, kWidth<V>> kAll;
@@ -126,6 +131,52 @@ template <class T> MS_OPS_INLINE void transpose(T* to, const T* from, const Matr
   if (shape.rows <= 2) return transpose_by_rows<2>(to, from, shape);
   if (shape.rows <= 4) return transpose_by_rows<4>(to, from, shape);
   transpose_by_rows<8>(to, from, shape);
+}
+
+// As one matrix of `transpose`, in squares of whole vectors. Row r starts at row_at(r).
+template <class T, class RowAt>
+MS_OPS_APART void transpose_squares(T* to, int64_t rows, int64_t columns, const RowAt row_at) {
+  constexpr int kN = kLanes<T> < 16 ? kLanes<T> : 16;
+  for (int64_t next = 0; next < rows; next += kN) {
+    // The last square steps back over its neighbour rather than past the edge.
+    const int64_t down = greater<int64_t>(lesser(next, rows - kN), 0);
+    const T* starts[kN];
+    for (int k = 0; k < kN; ++k) starts[k] = row_at(lesser(down + k, rows - 1));
+    for (int64_t across = 0; across < columns; across += kN) {
+      Vec<T, kN> square[kN];
+      unrolled<kN>([&](auto k)
+                       MS_OPS_INLINED { square[k] = load<Vec<T, kN>>(starts[k] + across); });
+      if constexpr (kN <= 2 * kGroup<T>) transpose_square(square);
+      if constexpr (kN > 2 * kGroup<T>) interleave<kN>(square);
+      T* target = to + across * rows + down;
+      const int64_t left = columns - across;
+      unrolled<kN>([&](auto k) MS_OPS_INLINED {
+        if (k < left) store(target, square[k]), target += rows;
+      });
+    }
+  }
+}
+
+// Spreads the columns of a packed matrix with many rows: column c goes to row_at(c). It reads and
+// writes as if the rows were a multiple of kLanes, and reads kSlackBytes more.
+template <class T, class RowAt>
+MS_OPS_APART void spread_columns(const T* from, int64_t rows, int64_t columns, const RowAt row_at) {
+  constexpr int kN = kGroup<T>, kPieces = kVectorBytes / 16;
+  const int64_t stride = kN * columns * sizeof(T);
+  for (int64_t down = 0; down < rows; down += kLanes<T>, from += kLanes<T> * columns) {
+    for (int64_t across = 0; across < columns; across += kN) {
+      Vec<T> block[kN];
+      unrolled<kN>([&](auto k) MS_OPS_INLINED {
+        const T* first = from + k * columns + across;
+        if constexpr (kPieces == 1) block[k] = load_lanes(first);
+        if constexpr (kPieces > 1) block[k] = (Vec<T>)load_pieces<kPieces, 16>(first, stride);
+      });
+      interleave<kN>(block);
+      unrolled<kN>([&](auto k) MS_OPS_INLINED {
+        if (k == 0 || across + k < columns) store(row_at(across + k) + down, block[k]);
+      });
+    }
+  }
 }
 
 }  // namespace
