@@ -47,7 +47,7 @@ from .ops.spectra import (
     spectrogram,
     stft,
 )
-from .ops.windows import Unfold, UnfoldGrad, unfold, unfold_grad
+from .ops.windows import Col2Im, Im2Col, Unfold, UnfoldGrad, col2im, im2col, unfold, unfold_grad
 from .perplexity import Perplexity, WithPerplexity
 from .spec import BackendError, RangeError, Spec
 from .version import __version__
@@ -79,12 +79,14 @@ __all__ = [
     "STFT",
     "BackendError",
     "ChamferDistance",
+    "Col2Im",
     "CppKernel",
     "FarthestPointSample",
     "Finding",
     "GatherPoint",
     "GradOperation",
     "GroupPoint",
+    "Im2Col",
     "KnnPoint",
     "Op",
     "Perplexity",
@@ -106,6 +108,7 @@ __all__ = [
     "build_kernel",
     "chamfer_distance",
     "check",
+    "col2im",
     "complex_abs",
     "complex_angle",
     "complex_multiply",
@@ -115,6 +118,7 @@ __all__ = [
     "gather_point",
     "grad",
     "group_point",
+    "im2col",
     "istft",
     "knn_point",
     "operator",

@@ -69,7 +69,9 @@ def _validate_unfold_grad(
     input_sizes = with_extents(input_sizes, "input_sizes")
     name = "aclnn.unfold_grad_get_workspace_size"
     window = windows.checked_for_cann(name, grad_out, input_sizes, dim, size, step)
-    backend = windows._unfold_grad.backend_for(request, grad_out, input_sizes, dim, size, step)
+    backend = windows._unfold_grad.backend_for(
+        request, grad_out, input_sizes, dim, size, step, 1, 0
+    )
     return _workspace("unfold_grad", backend, [grad_out], window.shape)
 
 

@@ -76,10 +76,11 @@ TABLE = (
     Replacement(
         "patches",
         _no_kernel("ExtractImagePatches"),
-        "Unfold each axis of an NCHW image, p = ms_ops.unfold(ms_ops.unfold(x, 2, size, stride), "
-        "3, size, stride), and then p.transpose(0, 4, 5, 1, 2, 3).reshape(len(x), -1, "
-        "*p.shape[2:4]).",
+        "Take p = ms_ops.unfold(x, (2, 3), size, stride) of an NCHW image, and then "
+        "p.transpose(0, 4, 5, 1, 2, 3).reshape(len(x), -1, *p.shape[2:4]).",
     ),
+    Replacement("im2col", _no_kernel("Im2ColExt"), "Use ms_ops.im2col, with the same arguments."),
+    Replacement("col2im", _no_kernel("Col2ImExt"), "Use ms_ops.col2im, with the same arguments."),
     Replacement(
         "roll",
         _no_kernel("Roll"),

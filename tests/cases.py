@@ -75,10 +75,10 @@ NONLINEAR = {
     "chamfer_distance",
     *(case.op for case in CASES if case.op.startswith("complex_")),
 }
-# For the slower properties. The backward pass of this unfold takes the route by blocks.
+# For the slower properties. The backward pass of one unfold takes the route by blocks.
 ONE_EACH = [
-    next(case for case in CASES if case.name == "unfold-blocks") if last.op == "unfold" else last
-    for last in {case.op: case for case in CASES}.values()
+    *(case for case in CASES if case.name in ("unfold-axes", "unfold-blocks")),
+    *{case.op: case for case in CASES if case.op != "unfold"}.values(),
 ]
 QUICK_OPERATORS = ("unfold", "relu_grad_v3")
 ONE_EACH_DIFFERENTIABLE = [case for case in ONE_EACH if case.differentiable]

@@ -29,7 +29,7 @@ def pairs(z):
 
 
 def patches(x, size, stride):
-    p = ms_ops.unfold(ms_ops.unfold(x, 2, size, stride), 3, size, stride)
+    p = ms_ops.unfold(x, (2, 3), size, stride)
     return p.transpose(0, 4, 5, 1, 2, 3).reshape(len(x), -1, *p.shape[2:4])
 
 
@@ -81,6 +81,18 @@ HABITS = {
         "PATCHES(x.reshape(1, 2, 3, 4))",
         "ms_ops.unfold",
         "patches(x.reshape(1, 2, 3, 4), 2, 1)",
+        1,
+    ),
+    "im2col": (
+        "mint.nn.functional.unfold(x.reshape(1, 2, 3, 4), 2)",
+        "ms_ops.im2col",
+        "ms_ops.im2col(x.reshape(1, 2, 3, 4), 2)",
+        1,
+    ),
+    "col2im": (
+        "mint.nn.functional.fold(x[None], (3, 4), 2)",
+        "ms_ops.col2im",
+        "ms_ops.col2im(x[None], (3, 4), 2)",
         1,
     ),
     "roll": (

@@ -165,7 +165,10 @@ def _is_long(kernel: Kernel, specs: Iterable[Any]) -> bool:
 
 def structure(kernel: Kernel, arguments: dict[str, Any], result: Spec) -> Hashable:
     """Equal for eager calls that differ only in their tensors' extents. One launch serves those."""
-    operands = (x.asnumpy().tolist() if isinstance(x, Tensor) else x for x in kernel.operands or ())
+    operands = (
+        (x.shape, x.size and x.asnumpy().tolist()) if isinstance(x, Tensor) else x
+        for x in kernel.operands or ()
+    )
     given = ((len(x.shape), x.dtype) if isinstance(x, Spec) else x for x in arguments.values())
     return repr((kernel.symbol, *operands, *given)), _is_long(kernel, (result, *arguments.values()))
 

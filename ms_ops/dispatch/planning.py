@@ -37,6 +37,8 @@ def _is_key(value: Any) -> bool:
     """Whether a plan made for ``value`` serves every equal value of its type."""
     if isinstance(value, (float, np.floating)):
         return value != 0 or math.copysign(1, value) > 0
+    if type(value) is tuple:
+        return all(type(item) is int for item in value)
     return type(value) in _PLAIN or isinstance(value, _IMMUTABLE)
 
 

@@ -101,6 +101,79 @@ def window_cases(
     )
 
 
+class UnfoldAxesGradLike(ms.nn.Cell):
+    def __init__(self, *window: Any, backend: str | None) -> None:
+        super().__init__()
+        self.window, self.backend = window, backend
+
+    def construct(self, grad_out: Tensor, x: Tensor) -> Tensor:
+        dims, sizes, steps, dilation, padding = self.window
+        return ms_ops.unfold_grad(
+            grad_out,
+            x.shape,
+            dims,
+            sizes,
+            steps,
+            dilation=dilation,
+            padding=padding,
+            backend=self.backend,
+        )
+
+
+class Col2ImLike(ms.nn.Cell):
+    def __init__(self, *window: Any, reduction: str, backend: str | None) -> None:
+        super().__init__()
+        self.window, self.reduction, self.backend = window, reduction, backend
+
+    def construct(self, columns: Tensor, x: Tensor) -> Tensor:
+        sizes, dilation, padding, stride = self.window
+        return ms_ops.col2im(
+            columns,
+            x.shape[2:],
+            sizes,
+            dilation,
+            padding,
+            stride,
+            reduction=self.reduction,
+            backend=self.backend,
+        )
+
+
+def patch_cases() -> Iterator[Case]:
+    sizes, steps, dilation, padding = (3, 2), (2, 1), (1, 2), ("same", (1, 0))
+    axes, columns = ((2, 1), sizes, steps, dilation, padding), (sizes, dilation, padding, steps)
+
+    def image(draw: Draw, grown: int) -> list:
+        return [draw.floats(2 + grown, 3, 4 + grown, 5 + 2 * grown)]
+
+    def with_patches(take: Callable, window: tuple, draw: Draw, grown: int) -> tuple:
+        (x,) = image(draw, grown)
+        return draw.floats(*take(x, *window).shape), x
+
+    def folding(reduction: str) -> Case:
+        return Case(
+            f"col2im-{reduction}",
+            partial(Col2ImLike, *columns, reduction=reduction),
+            lambda y, x: reference.col2im(y, x.shape[2:], *columns, reduction=reduction),
+            partial(with_patches, reference.im2col, columns),
+            (0,),
+            rtol=1e-6 * (reduction == "mean"),
+        )
+
+    cell = partial(ms_ops.Unfold, *axes[:3], dilation=dilation, padding=padding)
+    yield Case("unfold-axes", cell, lambda x: reference.unfold_axes(x, *axes), image, (0,))
+    yield Case(
+        "unfold_grad-axes",
+        partial(UnfoldAxesGradLike, *axes),
+        lambda grad_out, x: reference.unfold_axes_grad(grad_out, x.shape, *axes),
+        partial(with_patches, reference.unfold_axes, axes),
+        (0,),
+    )
+    cell = partial(ms_ops.Im2Col, *columns)
+    yield Case("im2col-image", cell, lambda x: reference.im2col(x, *columns), image, (0,))
+    yield from map(folding, ("sum", "mean"))
+
+
 class Windowed(ms.nn.Cell):
     """A spectral function of (x, window), so that the window is an input too."""
 
@@ -182,6 +255,7 @@ def _apart(draw: Draw, g: int) -> list:
 
 
 CASES = [
+    *patch_cases(),
     *window_cases("last", (2, 12), (1, 5), -1, 5, 2, akg=True),
     *window_cases("middle", (2, 9, 5), (1, 4, 1), 1, 3, 1, akg=True),
     *window_cases("blocks", (2, 41, 2), (1, 13, 1), 1, 19, 8),

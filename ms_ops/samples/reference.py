@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -26,6 +28,65 @@ def unfold_grad(grad_out: ndarray, input_sizes: Any, dim: int, size: int, step: 
     for number, window in enumerate(np.moveaxis(grad_out, dim, 0)):
         np.moveaxis(result, dim, -1)[..., number * step : number * step + size] += window
     return result.astype(grad_out.dtype)
+
+
+def _taps(shape: Any, dims: Any, *window: Any) -> tuple[tuple, list]:
+    """The shape of the windows, and an index into them and into the signal for each real tap."""
+    result, sizes, axes = list(shape), [], []
+    for dim, size, step, dilation, padding in zip(dims, *window):
+        length, span = shape[dim], (size - 1) * dilation + 1
+        if padding == "same":
+            result[dim] = -(-length // step)
+            before = max((result[dim] - 1) * step + span - length, 0) // 2
+        else:
+            before, after = np.broadcast_to(padding, 2).tolist()
+            result[dim] = (before + length + after - span) // step + 1
+        sizes.append(size)
+        every = ((w, t, w * step + t * dilation - before) for w, t in np.ndindex(result[dim], size))
+        axes.append([place for place in every if 0 <= place[2] < length])
+    pairs = []
+    for places in itertools.product(*axes):
+        here: list = [slice(None)] * len(shape)
+        there = here.copy()
+        for dim, (number, _, position) in zip(dims, places):
+            here[dim], there[dim] = number, position
+        pairs.append(((*here, *(tap for _, tap, _ in places)), tuple(there)))
+    return (*result, *sizes), pairs
+
+
+def unfold_axes(x: ndarray, *window: Any) -> ndarray:
+    """``window`` is the axes, sizes, steps, dilations and paddings, each with an entry per axis."""
+    shape, pairs = _taps(x.shape, *window)
+    result = np.zeros(shape, x.dtype)
+    for here, there in pairs:
+        result[here] = x[there]
+    return result
+
+
+def unfold_axes_grad(grad_out: ndarray, input_sizes: Any, *window: Any) -> ndarray:
+    result = np.zeros(input_sizes, np.promote_types(grad_out.dtype, np.float32))
+    for here, there in _taps(input_sizes, *window)[1]:
+        result[there] += grad_out[here]
+    return result.astype(grad_out.dtype)
+
+
+def im2col(x: ndarray, sizes: Any, dilations: Any, paddings: Any, steps: Any) -> ndarray:
+    count = len(sizes)
+    windows = unfold_axes(x, range(-count, 0), sizes, steps, dilations, paddings)
+    moved = np.moveaxis(windows, range(-count, 0), range(-2 * count, -count))
+    *batch, channels = x.shape[:-count]
+    return moved.reshape(*batch, channels * math.prod(sizes), math.prod(moved.shape[-count:]))
+
+
+def col2im(columns: ndarray, output_size: Any, *window: Any, reduction: str = "sum") -> ndarray:
+    shape = (*columns.shape[:-2], columns.shape[-2] // math.prod(window[0]), *output_size)
+    # Element n of the image is numbered n + 1, and the padding 0.
+    sources = im2col(np.arange(1, math.prod(shape) + 1).reshape(shape), *window)
+    sums = np.zeros(math.prod(shape) + 1, np.promote_types(columns.dtype, np.float32))
+    np.add.at(sums, sources, columns)
+    if reduction == "mean":
+        sums /= np.bincount(sources.ravel(), minlength=len(sums)).clip(1).astype(sums.dtype)
+    return sums[1:].reshape(shape).astype(columns.dtype)
 
 
 def relu_grad_v3(x: ndarray, y: ndarray) -> ndarray:

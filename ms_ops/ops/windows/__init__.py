@@ -1,6 +1,7 @@
-"""Sliding windows and their adjoint."""
+"""Sliding windows and their adjoint, in torch's two layouts."""
 
-from .cells import Unfold, UnfoldGrad
+from .cells import Col2Im, Im2Col, Unfold, UnfoldGrad
+from .columns import col2im, im2col
 from .functions import unfold, unfold_grad
 
-__all__ = ["Unfold", "UnfoldGrad", "unfold", "unfold_grad"]
+__all__ = ["Col2Im", "Im2Col", "Unfold", "UnfoldGrad", "col2im", "im2col", "unfold", "unfold_grad"]

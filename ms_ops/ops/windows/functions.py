@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Union
 
 import mindspore as ms
 from mindspore import Tensor
@@ -24,12 +24,25 @@ from ...dispatch import (
 )
 from ...dispatch.checks import MAX_RANK, is_integer
 from ...lowering import Lowered, prims
-from ...lowering.geometry import Window
-from ...spec import FLOATS, INTEGERS, UNKNOWN, Extent, Shape, Spec
+from ...lowering.geometry import Slide, Window, windows_shape
+from ...spec import FLOATS, INTEGERS, UNKNOWN, Shape, Spec
 from .. import cann_limits
-from . import akg, primitives
+from . import akg, patch_forms, primitives
+from .slides import as_arguments, checked_sizes, fitted, is_several, packed, window_slides
 
-_COPYABLE = (*FLOATS, *INTEGERS, ms.bool_)
+Padding = Union[int, str, Sequence[Union[int, str, Sequence[int]]]]
+
+COPYABLE = (*FLOATS, *INTEGERS, ms.bool_)
+
+
+def no_gradient(x: Tensor, out: Tensor, dout: Tensor) -> tuple[None]:
+    return (None,)
+
+
+def is_plain(dim: Any, dilation: Any, padding: Any) -> bool:
+    """Windows along one axis, with no padding or dilation, have kernels of their own."""
+    are_numbers = not is_several(dim) and is_integer(dilation) and is_integer(padding)
+    return are_numbers and (dilation, padding) == (1, 0)
 
 
 def _checked_window(check: Checks, shape: Shape, dim: Any, size: Any, step: Any) -> Window:
@@ -45,27 +58,39 @@ def _checked_window(check: Checks, shape: Shape, dim: Any, size: Any, step: Any)
     return Window(shape, dim % rank, size, min(step, longest + 1))
 
 
-def checked_sizes(check: Checks, input_sizes: Any) -> Shape:
-    """Checks ``input_sizes``, and returns it as a shape."""
-    if not isinstance(input_sizes, (tuple, list)) or not all(map(is_integer, input_sizes)):
-        raise TypeError(check.message("input_sizes", "be a tuple or list of ints", input_sizes))
-    negative = any(extent < 0 and not isinstance(extent, Extent) for extent in input_sizes)
-    check.require(not negative, "input_sizes", "have no negative extent", input_sizes)
-    return tuple(extent if isinstance(extent, Extent) else int(extent) for extent in input_sizes)
+def _kernel(slides: tuple[Slide, ...], suffix: str, source: str, *sizes: Extents) -> NativeKernel:
+    first = slides[0]
+    if len(slides) == 1 and (first.dilation, first.padding) == (1, (0, 0)):
+        return NativeKernel(f"Unfold{suffix}", (source, Integers(first[:3]), *sizes))
+    return NativeKernel(f"UnfoldAxes{suffix}", (source, *packed(slides), *sizes))
+
+
+def _unfold_axes(check: Checks, x: Spec, *window: Any) -> Op:
+    slides = fitted(check, x.shape, window_slides(check, *window), "size")
+    dims, sizes, steps, dilations, paddings = as_arguments(slides)
+
+    def backward(x: Tensor, out: Tensor, dout: Tensor) -> tuple[Tensor]:
+        return (_unfold_grad(dout, prims.shape_of(x), dims, sizes, steps, dilations, paddings),)
+
+    return Op(
+        result=Spec(check.result(windows_shape(x.shape, slides)), x.dtype),
+        primitives=Lowered(patch_forms.take, "unfold", x, slides),
+        backward=backward if x.dtype in FLOATS else no_gradient,
+        native=_kernel(slides, "", "x"),
+    )
 
 
 @operator
-def _unfold(x: Spec, dim: Any, size: Any, step: Any) -> Op:
+def _unfold(x: Spec, dim: Any, size: Any, step: Any, dilation: Any, padding: Any) -> Op:
     check = Checks("unfold")
-    check.tensor("x", x, _COPYABLE)
+    check.tensor("x", x, COPYABLE)
+    if not is_plain(dim, dilation, padding):
+        return _unfold_axes(check, x, dim, size, step, dilation, padding)
     window = _checked_window(check, x.shape, dim, size, step)
     _, dim, size, step = window
 
     def backward(x: Tensor, out: Tensor, dout: Tensor) -> tuple[Tensor]:
         return (unfold_grad(dout, prims.shape_of(x), dim, size, step),)
-
-    def no_gradient(x: Tensor, out: Tensor, dout: Tensor) -> tuple[None]:
-        return (None,)
 
     return Op(
         result=Spec(window.windows_shape, x.dtype),
@@ -116,9 +141,46 @@ def checked_for_cann(
         return plain_checks()
 
 
+def _filled_in(check: Checks, grad_out: Spec, input_sizes: Any, dim: Any) -> Shape:
+    """``input_sizes``, with the extent of ``grad_out`` for each None."""
+    sizes = checked_sizes(check, input_sizes, blank=None)
+    if None not in sizes:
+        return sizes
+    axes = [check.integer("dim", axis) for axis in (dim if is_several(dim) else (dim,))]
+    rank, blanks = len(sizes), {axis for axis, extent in enumerate(sizes) if extent is None}
+    rule = "give the length of each axis in 'dim'"
+    check.require(blanks.isdisjoint(axis % rank for axis in axes), "input_sizes", rule, sizes)
+    rule = f"have {rank + len(axes)} axes for input_sizes {sizes} and dim {dim}"
+    check.require(len(grad_out.shape) == rank + len(axes), "grad_out", rule, grad_out.shape)
+    return tuple(n if size is None else size for n, size in zip(grad_out.shape, sizes))
+
+
+def _unfold_axes_grad(check: Checks, grad_out: Spec, shape: Shape, *window: Any) -> Op:
+    slides = fitted(check, check.result(shape), window_slides(check, *window), "size")
+    dims, sizes, steps, dilations, paddings = as_arguments(slides)
+    reason = "for input_sizes {}, dim {}, size {}, step {}, dilation {} and padding {}"
+    check.shape("grad_out", grad_out, windows_shape(shape, slides), reason.format(shape, *window))
+
+    def backward(grad_out: Tensor, out: Tensor, dout: Tensor) -> tuple[Tensor]:
+        return (_unfold(dout, dims, sizes, steps, dilations, paddings),)
+
+    return Op(
+        result=Spec(shape, grad_out.dtype),
+        primitives=Lowered(patch_forms.add, "unfold_grad", grad_out, shape, slides, False),
+        backward=backward,
+        native=_kernel(slides, "Grad", "grad_out", Extents(shape)),
+    )
+
+
 @operator
-def _unfold_grad(grad_out: Spec, input_sizes: Any, dim: Any, size: Any, step: Any) -> Op:
-    window = checked_geometry(Checks("unfold_grad"), grad_out, input_sizes, dim, size, step)
+def _unfold_grad(
+    grad_out: Spec, input_sizes: Any, dim: Any, size: Any, step: Any, dilation: Any, padding: Any
+) -> Op:
+    check = Checks("unfold_grad")
+    shape = _filled_in(check, check.tensor("grad_out", grad_out, FLOATS), input_sizes, dim)
+    if not is_plain(dim, dilation, padding):
+        return _unfold_axes_grad(check, grad_out, shape, dim, size, step, dilation, padding)
+    window = checked_geometry(check, grad_out, shape, dim, size, step)
     shape, dim, size, step = window
     limits = functools.partial(checked_for_cann, "unfold_grad", grad_out, *window)
 
@@ -127,7 +189,7 @@ def _unfold_grad(grad_out: Spec, input_sizes: Any, dim: Any, size: Any, step: An
 
     return Op(
         result=Spec(shape, grad_out.dtype),
-        primitives=Lowered(primitives.unfold_grad, window, grad_out),
+        primitives=Lowered(primitives.unfold_grad, window, grad_out, input_sizes),
         backward=backward,
         native=NativeKernel(
             "UnfoldGrad", ("grad_out", Integers((dim, size, step)), Extents(shape))
@@ -137,38 +199,56 @@ def _unfold_grad(grad_out: Spec, input_sizes: Any, dim: Any, size: Any, step: An
     )
 
 
-def unfold(x: Tensor, dim: int, size: int, step: int, *, backend: str | None = None) -> Tensor:
-    """Copies the sliding windows of ``x`` along one axis, as ``torch.Tensor.unfold`` views them.
+def unfold(
+    x: Tensor,
+    dim: int | Sequence[int],
+    size: int | Sequence[int],
+    step: int | Sequence[int],
+    *,
+    dilation: int | Sequence[int] = 1,
+    padding: Padding = 0,
+    backend: str | None = None,
+) -> Tensor:
+    """Copies the sliding windows of ``x``, as ``torch.Tensor.unfold`` views them along one axis.
 
     Args:
-        x: A float, integer or bool tensor with at most 7 axes.
-        dim: The axis to slide along. A negative one counts from the end.
-        size: The length of a window, from 0 to the length of the axis.
+        x: A float, integer or bool tensor. The result may have at most 8 axes.
+        dim: The axis to slide along, or a tuple of distinct axes. A negative one counts from the
+            end. With a tuple, each argument below is one value for all axes, or a tuple.
+        size: The taps of a window, from 0 to as many as fit.
         step: The distance between windows, at least 1.
+        dilation: The distance between taps, at least 1.
+        padding: The zeros at both ends of an axis, or a pair (before, after). "same" adds just
+            enough for ``ceil(length / step)`` windows, with the odd one after.
         backend: The back end, or None for the default.
 
     Returns:
-        ``x`` with axis ``dim`` replaced by ``(length - size) // step + 1`` windows, and a new
-        last axis of ``size``.
+        ``x`` with each axis in ``dim`` replaced by its
+        ``(before + length + after - dilation * (size - 1) - 1) // step + 1`` windows, and a new
+        last axis of ``size`` for each, in the order of ``dim``.
 
     Raises:
         TypeError: An argument is of the wrong type or dtype.
-        ValueError: ``dim``, ``size`` or ``step`` is out of range, or the result is too large.
+        ValueError: An argument is out of range, a window does not fit, or the result is too large.
 
     Examples:
         >>> ms_ops.unfold(ms.Tensor([1, 2, 3, 4, 5, 6, 7]), 0, 2, 2).asnumpy().tolist()
         [[1, 2], [3, 4], [5, 6]]
+        >>> ms_ops.unfold(ms.ops.ones((8, 5, 6)), (1, 2), 3, 1, padding="same").shape
+        (8, 5, 6, 3, 3)
     """
-    return _unfold(x, dim, size, step, backend=backend)
+    return _unfold(x, dim, size, step, dilation, padding, backend=backend)
 
 
 def unfold_grad(
     grad_out: Tensor,
-    input_sizes: Sequence[int],
-    dim: int,
-    size: int,
-    step: int,
+    input_sizes: Sequence[int | None],
+    dim: int | Sequence[int],
+    size: int | Sequence[int],
+    step: int | Sequence[int],
     *,
+    dilation: int | Sequence[int] = 1,
+    padding: Padding = 0,
     backend: str | None = None,
 ) -> Tensor:
     """Adds windows back into their signal: the adjoint of :func:`unfold`.
@@ -177,10 +257,13 @@ def unfold_grad(
 
     Args:
         grad_out: Float windows, shaped as ``unfold`` returns them.
-        input_sizes: The shape of the signal. Under dynamic shapes, pass ``x.shape``.
+        input_sizes: The shape of the signal. An axis that is not in ``dim`` may be None, and is
+            then taken from ``grad_out``. Under dynamic shapes, pass ``x.shape``.
         dim: As for ``unfold``.
         size: As for ``unfold``.
         step: As for ``unfold``.
+        dilation: As for ``unfold``.
+        padding: As for ``unfold``.
         backend: The back end, or None for the default.
 
     Returns:
@@ -188,10 +271,10 @@ def unfold_grad(
 
     Raises:
         TypeError: An argument is of the wrong type or dtype.
-        ValueError: ``dim``, ``size`` or ``step`` is out of range, or ``grad_out`` does not fit.
+        ValueError: An argument is out of range, or ``grad_out`` does not fit.
 
     Examples:
         >>> ms_ops.unfold_grad(ms.ops.ones((2, 3)), [6], 0, 3, 2).asnumpy().tolist()
         [1.0, 1.0, 2.0, 1.0, 1.0, 0.0]
     """
-    return _unfold_grad(grad_out, input_sizes, dim, size, step, backend=backend)
+    return _unfold_grad(grad_out, input_sizes, dim, size, step, dilation, padding, backend=backend)

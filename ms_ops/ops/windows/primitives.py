@@ -6,6 +6,7 @@ from typing import Any
 
 from mindspore import Tensor
 
+from ...compat import source
 from ...dispatch import Form
 from ...lowering import Device, prims
 from ...lowering.geometry import Window
@@ -24,8 +25,8 @@ def unfold(window: Window, dtype: Any, device: Device) -> Form:
     return form if wide == dtype else Form(widened, may_return_view=False)
 
 
-def unfold_grad(window: Window, grad_out: Spec, device: Device) -> Function:
-    """Returns ``(grad_out, input_sizes) -> signal``."""
+def unfold_grad(window: Window, grad_out: Spec, sizes: Any, device: Device) -> Function:
+    """Returns ``(grad_out, input_sizes) -> signal``. ``sizes`` is that argument, Nones and all."""
     dtype, dynamic = grad_out.dtype, is_dynamic(window.shape, grad_out.shape)
     device.require_dtype("unfold_grad", "grad_out", grad_out)
     if not dynamic and is_empty(window.windows_shape):
@@ -47,4 +48,12 @@ def unfold_grad(window: Window, grad_out: Spec, device: Device) -> Function:
         grad_out = device.require_shape(grad_out, given, wanted + (0,))
         return narrow(add(widen(grad_out), signal))
 
+    if dynamic and None in sizes:
+        extents = (
+            f"shape_of(grad_out)[{axis}]" if extent is None else f"input_sizes[{axis}]"
+            for axis, extent in enumerate(sizes)
+        )
+        line = f"return add(grad_out, {source.as_tuple(extents)})"
+        parameters = "grad_out", "input_sizes"
+        return source.function(parameters, line, add=run_dynamic, shape_of=prims.shape_of)
     return run_dynamic if dynamic else run_static
