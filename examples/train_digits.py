@@ -33,7 +33,7 @@ class UnfoldConv(nn.Cell):
 
     def construct(self, x: Tensor) -> Tensor:
         # (batch, height, width, channels) -> (batch, rows, columns, channels, size, size)
-        patches = ms_ops.unfold(ms_ops.unfold(x, 1, self.size, 1), 2, self.size, 1)
+        patches = ms_ops.unfold(x, (1, 2), self.size, 1)
         batch, rows, columns = patches.shape[:3]
         mixed = self.dense(patches.reshape(batch * rows * columns, -1))
         return ms_ops.relu(mixed).reshape(batch, rows, columns, -1)

@@ -46,6 +46,12 @@ def test_gradient_penalty_trains_to_the_same_weights(run, monkeypatch):
     assert figures(r"weights: ([\d.]+)", run("gradient_penalty", "--steps", 3))[0] > 1e-3
 
 
+def test_denoising_gains_five_decibels(run):
+    noisy, denoised = figures(r"([\d.]+) dB", run("denoise", "--steps", 200))
+    assert denoised > noisy + 5
+    assert Path("output/denoise.png").read_bytes().startswith(b"\x89PNG")
+
+
 def test_maml_learns_to_adapt(run):
     before, after = figures(r"\d\.\d+", run("maml", "--steps", 300))
     assert after > before + 0.15
