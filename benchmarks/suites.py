@@ -9,6 +9,7 @@ from . import (
     gradients,
     growth,
     modes,
+    patches,
     peers,
     penalties,
     points,
@@ -22,6 +23,8 @@ from .timing import Row
 
 SUITES = {
     "windows": windows.rows,
+    "patches": patches.rows,
+    "chains": patches.chains,
     "relu": relu.rows,
     "halves": windows.halves,
     "calls": relu.small_calls,
