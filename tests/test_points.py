@@ -13,7 +13,7 @@ from ms_ops.lowering import Device
 from ms_ops.samples import reference
 
 from .conftest import MODES
-from .helpers import Call, Gradients, assert_same, fixed_arity, tensors
+from .helpers import Call, Gradients, as_tuple, assert_same, fixed_arity, tensors
 
 
 def cloud(style, count, dtype=np.float32, seed=0):
@@ -269,6 +269,36 @@ def test_chamfer_distance_passes_over_padding(backend, mode):
     assert_same(cell(*inputs), reference.chamfer_distance(a, b, *lengths), 1e-6)
     assert_same(Gradients(cell)(*inputs)[:2], clean)
     assert_same(cell(*inputs[:2]), np.float32([np.inf, np.inf]))
+
+
+@pytest.mark.parametrize(
+    ("reduction", "squared", "one_way"),
+    [("sum", True, False), ("max", False, False), ("none", True, False), ("none", False, True)],
+)
+def test_reductions_of_the_chamfer_distance(reduction, squared, one_way, backend, mode):
+    a, b, lengths = cloud("any", 9), cloud("any", 6, seed=1), [np.array([9, 4]), np.array([2, 6])]
+    a[1, 4:] = np.nan
+
+    def expected(a):
+        gaps = ((a[:, :, None] - b[:, None].astype(float)) ** 2).sum(3) ** (1 if squared else 0.5)
+        real_a, real_b = (np.arange(x.shape[1]) < n[:, None] for x, n in zip((a, b), lengths))
+        gaps = np.where(real_a[:, :, None] & real_b[:, None], gaps, np.inf)
+        parts = (np.where(real_a, gaps.min(2), 0), np.where(real_b, gaps.min(1), 0))[: 2 - one_way]
+        return parts if reduction == "none" else (getattr(np.hstack(parts), reduction)(1),)
+
+    options = {"squared": squared, "one_way": one_way, "reduction": reduction}
+    cell, inputs = ms_ops.ChamferDistance(**options, backend=backend), tensors([a, b, *lengths])
+    assert_same(as_tuple(cell(*inputs)), tuple(map(np.float32, expected(a))), 1e-5)
+    direction = np.random.default_rng(0).normal(size=a.shape)
+    ahead, behind = (sum(map(np.sum, expected(a + h * direction))) for h in (1e-6, -1e-6))
+    slope = (Gradients(cell)(*inputs)[0].asnumpy() * direction).sum()
+    assert slope == pytest.approx((ahead - behind) / 2e-6, 1e-4)
+
+
+def test_an_unknown_reduction():
+    a = Tensor(cloud("any", 5))
+    with pytest.raises(ValueError, match=r"'chamfer_distance', the 'reduction' must .* got 'min'"):
+        ms_ops.chamfer_distance(a, a, reduction="min")
 
 
 def test_a_bad_length_of_the_chamfer_distance(backend):

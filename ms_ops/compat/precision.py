@@ -83,14 +83,14 @@ def _is_large(x: Tensor) -> bool:
         return x.dtype == ms.float32 and bool(x.size) and ops.abs(x).max().item() > _LARGE
 
 
-def _widen_running_cells(result: Tensor) -> Tensor:
-    precisions = _running_precisions()
-    if precisions[:1] == [_kinds.FP16] and _is_large(result):
+def _widen_running_cells(result: Any) -> Any:
+    precisions, parts = _running_precisions(), result if isinstance(result, tuple) else (result,)
+    if precisions[:1] == [_kinds.FP16] and any(map(_is_large, parts)):
         eager.replace_precisions([_kinds.FP32 if p == _kinds.FP16 else p for p in precisions])
     return result
 
 
-def kept_wide(result: Tensor) -> Tensor:
+def kept_wide(result: Any) -> Any:
     """Returns ``result``. If it is large, the Cells that are running go on in float32.
 
     A graph does that by itself. The Cells that these call keep their own precision.

@@ -67,6 +67,11 @@ class Checks:
             raise TypeError(self.message(name, "be a constant bool", repr(value)))
         return bool(value)
 
+    def choice(self, name: str, value: Any, choices: Sequence[str]) -> str:
+        is_known = isinstance(value, str) and value in choices
+        self.require(is_known, name, f"be one of {choices}", repr(value))
+        return value
+
     def values_within(self, name: str, array: np.ndarray, low: int, high: int) -> None:
         """Checks integers on the host, so that an eager error names the argument."""
         outside = array[(array < low) | (array >= high)]

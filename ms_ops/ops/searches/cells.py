@@ -8,7 +8,7 @@ import numpy as np
 from mindspore import Tensor
 
 from ...dispatch import Checks, OperatorCell
-from .chamfer import chamfer_distance
+from .chamfer import REDUCTIONS, chamfer_distance
 from .checks import checked_radius
 from .functions import _query_ball_point, farthest_point_sample, knn_point, three_nn
 
@@ -104,14 +104,20 @@ class ChamferDistance(OperatorCell):
     """:func:`chamfer_distance` as a Cell: ``ChamferDistance()(a, b)``."""
 
     # An older pickle has no values of its own.
-    squared, one_way = True, False
+    squared, one_way, reduction = True, False, "mean"
 
     def __init__(
-        self, *, squared: bool = True, one_way: bool = False, backend: str | None = None
+        self,
+        *,
+        squared: bool = True,
+        one_way: bool = False,
+        reduction: str = "mean",
+        backend: str | None = None,
     ) -> None:
         super().__init__(backend=backend)
         check = Checks("ChamferDistance")
         self.squared, self.one_way = check.flag("squared", squared), check.flag("one_way", one_way)
+        self.reduction = check.choice("reduction", reduction, REDUCTIONS)
 
     def construct(
         self, a: Tensor, b: Tensor, a_lengths: Tensor | None = None, b_lengths: Tensor | None = None
@@ -123,5 +129,6 @@ class ChamferDistance(OperatorCell):
             b_lengths=b_lengths,
             squared=self.squared,
             one_way=self.one_way,
+            reduction=self.reduction,
             backend=self.backend,
         )

@@ -1,4 +1,4 @@
-"""The Chamfer distance: a search each way, and the mean over each cloud's real points."""
+"""The Chamfer distance: a search each way, and a reduction over each cloud's real points."""
 
 from __future__ import annotations
 
@@ -9,16 +9,21 @@ import mindspore as ms
 import numpy as np
 from mindspore import Tensor, ops
 
+from ...compat.vmap import unrolled
 from ...dispatch import Checks, Composite, NativeKernel, Op, kept_wide, operator
 from ...lowering import Device, Lowered, device_of, prims
 from ...spec import Function, Spec, Target, sum_dtype
 from ..broadcast import multiply
+from ..gathers import gather_point
 from .checks import check_cloud, check_on_host, checked_queries
 from .distances import with_gradient
 from .functions import declare_nearest
 from .primitives import lengths_checker, point_numbers
 
+REDUCTIONS = ("mean", "sum", "max", "none")
+
 _power, _sqrt = ops.Pow(), ops.Sqrt()
+_argmax, _join = unrolled(ops.ArgMaxWithValue(1)), unrolled(ops.Concat(1))
 
 
 @operator
@@ -115,14 +120,59 @@ def _row_shares(like: Spec, lengths: Spec | None, totals: Spec, *, target: Targe
 
 
 @operator
+def _real_rows(rows: Spec, lengths: Spec | None, name: str, *, target: Target) -> Op:
+    """The rows, with 0 for the padding."""
+    device = device_of(target)
+    real, zero = _real_points(rows, lengths, device), Tensor(0, rows.dtype)
+
+    def forward(rows: Tensor, lengths: Tensor | None) -> Tensor:
+        return device.select(real(rows, lengths)[0], rows, zero)
+
+    def backward(rows: Tensor, lengths: Tensor | None, out: Tensor, dout: Tensor) -> Any:
+        return _real_rows(dout, lengths, name, backend="primitives"), None
+
+    return Op(rows, forward, backward, check_values=_lengths_check(rows, name))
+
+
+def _reducer(reduction: str, dtype: Any, device: Device) -> Function:
+    """Returns a function of a tuple with the (B, N, 1) distances of each direction."""
+    wide = device.long_sum_dtype(dtype)
+
+    def total(parts: tuple) -> Tensor:
+        return prims.cast(device.sum(prims.cast(_join(parts), wide), (1, 2)), dtype)
+
+    def largest(parts: tuple) -> Tensor:
+        rows = _join(parts)
+        found = gather_point(rows, prims.cast(_argmax(prims.stop_gradient(rows))[0], ms.int32))
+        return prims.reshape(found, (-1,))
+
+    def each(parts: tuple) -> Any:
+        there = prims.reshape(parts[0], prims.shape_of(parts[0])[:2])
+        if len(parts) == 1:
+            return there
+        return there, prims.reshape(parts[1], prims.shape_of(parts[1])[:2])
+
+    return {"sum": total, "max": largest, "none": each}[reduction]
+
+
+@operator
 def _chamfer_distance(
-    a: Any, b: Any, a_lengths: Any, b_lengths: Any, squared: Any, one_way: Any
+    a: Any,
+    b: Any,
+    a_lengths: Any,
+    b_lengths: Any,
+    squared: Any,
+    one_way: Any,
+    reduction: Any,
+    *,
+    target: Target,
 ) -> Composite:
     check = Checks("chamfer_distance")
     check_cloud(check, "a", a, a_lengths, "a_lengths")
     check_cloud(check, "b", b, b_lengths, "b_lengths")
     checked_queries(check, "a", a, b, 1, "b")
     is_squared, is_one_way = check.flag("squared", squared), check.flag("one_way", one_way)
+    check.choice("reduction", reduction, REDUCTIONS)
     widen_a, widen_b = (prims.converter(x.dtype, sum_dtype(x.dtype)) for x in (a, b))
 
     def distances(xyz: Tensor, queries: Tensor, lengths: Tensor | None, name: str) -> Tensor:
@@ -138,7 +188,19 @@ def _chamfer_distance(
             return there
         return _row_means(distances(a, b, a_lengths, "a"), b_lengths, there)
 
-    return Composite(run)
+    if reduction == "mean":
+        return Composite(run)
+    reduce = _reducer(reduction, sum_dtype(a.dtype), device_of(target))
+
+    def reduced(a: Tensor, b: Tensor, a_lengths: Tensor | None, b_lengths: Tensor | None) -> Any:
+        a, b = widen_a(a), widen_b(b)
+        there = _real_rows(distances(b, a, b_lengths, "b"), a_lengths, "a", backend="primitives")
+        if is_one_way:
+            return reduce((there,))
+        back = _real_rows(distances(a, b, a_lengths, "a"), b_lengths, "b", backend="primitives")
+        return reduce((there, back))
+
+    return Composite(reduced)
 
 
 def chamfer_distance(
@@ -149,8 +211,9 @@ def chamfer_distance(
     b_lengths: Tensor | None = None,
     squared: bool = True,
     one_way: bool = False,
+    reduction: str = "mean",
     backend: str | None = None,
-) -> Tensor:
+) -> Any:
     """The mean squared distance from ``a`` to its nearest in ``b``, plus the same the other way.
 
     Args:
@@ -161,11 +224,14 @@ def chamfer_distance(
         squared: If False, it averages the distances themselves. Where two points coincide, the
             gradient is 0.
         one_way: Gives the term from ``a`` to ``b`` alone.
+        reduction: "mean"; "sum", which adds each direction's distances; "max", the largest of them
+            in either direction, which is the Hausdorff distance; or "none".
         backend: The back end, or None for the default.
 
     Returns:
         (B,), float64 for float64 points and else float32. It is differentiable in both clouds. A
-        real point that is not finite makes it inf.
+        real point that is not finite makes it inf. With "none" it is each point's distance: a pair
+        of (B, N) and (B, M), or the first alone with ``one_way``. Padding gets 0.
 
     Raises:
         TypeError: An argument is of the wrong type or dtype.
@@ -177,5 +243,5 @@ def chamfer_distance(
         [3.5]
     """
     return kept_wide(
-        _chamfer_distance(a, b, a_lengths, b_lengths, squared, one_way, backend=backend)
+        _chamfer_distance(a, b, a_lengths, b_lengths, squared, one_way, reduction, backend=backend)
     )

@@ -9,7 +9,7 @@ from mindspore import Tensor
 
 from ...dispatch import Checks, OperatorCell
 from ...dispatch.checks import is_integer
-from .columns import col2im, column_slides, im2col, require_reduction, spatial_axes
+from .columns import REDUCTIONS, col2im, column_slides, im2col, spatial_axes
 from .functions import Padding, is_plain, unfold, unfold_grad
 from .slides import checked_sizes, for_each_axis, is_several, window_slides
 
@@ -138,7 +138,7 @@ class Col2Im(OperatorCell):
         count = spatial_axes(check, 2, output_size=output_size, kernel_size=kernel_size)
         checked_sizes(check, for_each_axis(check, "output_size", output_size, count), "output_size")
         column_slides(check, count, *given)
-        require_reduction(check, reduction)
+        check.choice("reduction", reduction, REDUCTIONS)
         self.kernel_size, self.dilation, self.padding, self.stride = _frozen(given)
         self.output_size, self.reduction = _frozen(output_size), reduction
 

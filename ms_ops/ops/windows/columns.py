@@ -43,11 +43,6 @@ def column_slides(
     return unfitted_slides(check, axes, kernel_size, stride, dilation, padding, as_columns=True)
 
 
-def require_reduction(check: Checks, reduction: Any) -> None:
-    is_known = isinstance(reduction, str) and reduction in REDUCTIONS
-    check.require(is_known, "reduction", f"be one of {REDUCTIONS}", repr(reduction))
-
-
 @operator
 def _im2col(x: Spec, kernel_size: Any, dilation: Any, padding: Any, stride: Any) -> Op:
     check = Checks("im2col")
@@ -82,7 +77,7 @@ def _col2im(
 ) -> Op:
     check = Checks("col2im")
     check.tensor("columns", columns, FLOATS)
-    require_reduction(check, reduction)
+    check.choice("reduction", reduction, REDUCTIONS)
     count = spatial_axes(check, 2, output_size=output_size, kernel_size=kernel_size)
     spatial = for_each_axis(check, "output_size", output_size, count)
     slides = column_slides(check, count, kernel_size, dilation, padding, stride)
