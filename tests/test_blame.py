@@ -202,7 +202,7 @@ def test_several_faulty_lines_are_listed_under_the_fix_that_cures_all():
     finding = one_finding(two_faults, X, order=2)
     lines = re.findall(r"\w+ at test_blame.py:(\d+)", finding.message)
     assert lines == [str(finding.line), str(finding.line + 2)], finding.message
-    assert finding.fix.startswith("Each of these was tried, and cures it: take both gradients")
+    assert finding.fix.startswith("Each of these was tried, and cures it: take the gradients")
     assert ms_ops.check(ms.jit(two_faults), Tensor(X), order=2).ok
 
 
@@ -242,3 +242,128 @@ def test_the_digits_net_at_second_order():
         return average * average
 
     assert "ms_ops.grad" in one_finding(scored, images, order=2).fix
+
+
+CENTRES = Tensor([[0.0, 0.0], [1.0, 2.0]])
+
+
+def bumps(x):
+    lengths = ops.cdist(x, CENTRES)  # here
+    return ops.exp(-(lengths**2))
+
+
+def bumps_without_a_root(x):
+    return ops.exp(-((x[:, None] - CENTRES) ** 2).sum(-1))
+
+
+def test_a_smooth_function_through_a_kink():
+    findings = ms_ops.check(bumps, CENTRES[:1] * 1, order=2).findings
+    assert "sum the squared differences" in findings[-1].fix
+    assert "# here" in linecache.getline(findings[-1].file, findings[-1].line)
+    assert not any("cures it" in finding.fix for finding in findings)
+    hessian = ms_ops.grad(lambda x: ms_ops.grad(bumps_without_a_root)(x)[0, 0])(CENTRES[:1] * 1)
+    assert hessian[0, 0].item() == pytest.approx(-2 + 2 * np.exp(-5), 1e-4)
+
+
+def logistic(x):
+    return 1 / (1 + ops.exp(-x))  # here
+
+
+def spiking(slope):
+    @ms_ops.operator
+    def fire(v):
+        def forward(v):
+            return (v > 0).astype(v.dtype)
+
+        def backward(v, out, dout):
+            return (dout * slope(v),)
+
+        return ms_ops.Op(v, forward, backward)
+
+    return fire
+
+
+def bell(v):
+    decay = ops.exp(-20 * v)
+    return decay / (1 + decay) ** 2
+
+
+def test_an_overflow_is_named():
+    x = np.float32([-100, 0.02])
+    assert re.match(r"Exp at .* overflows.*ops.sigmoid", one_finding(logistic, x).fix)
+    assert ms_ops.check(ops.sigmoid, Tensor(x)).ok
+    findings = ms_ops.check(spiking(bell), Tensor(x)).findings
+    assert [f.fix[:6] for f in findings if f.code == "not-finite"] == ["Exp at"]
+
+
+def reversed_rows(x):
+    return x[::-1] * MASK  # here
+
+
+def lengths(x):
+    return ops.norm(x - x[0], dim=1)  # here
+
+
+@pytest.mark.parametrize("function", [reversed_rows, lengths])
+def test_our_gradient_is_offered_where_it_corrects_mindspores(function):
+    report = ms_ops.check(function, Tensor(X))
+    assert [f.fix for f in report.findings if "ms_ops.grad" in f.fix], str(report)
+
+
+class Wave(nn.Cell):
+    def construct(self, x, gain):
+        return ops.sin(x) * gain
+
+    def bprop(self, x, gain, out, dout):  # here
+        return dout * ops.cos(x) * gain, dout * ops.sin(x)
+
+
+WAVE = Wave()
+
+
+def gain_by_name(x):
+    return WAVE(x, gain=MASK)
+
+
+def test_a_keyword_to_a_cell_with_a_bprop():
+    assert "by position" in one_finding(gain_by_name, X).fix
+    assert ms_ops.check(WAVE, Tensor(X), MASK).ok
+
+
+class Stack(nn.Cell):
+    def __init__(self, holder):  # here
+        super().__init__()
+        self.layers = holder([nn.Dense(6, 6), nn.Dense(6, 6)])
+
+    def construct(self, x):
+        return self.layers[1](self.layers[0](x))
+
+
+def test_layers_in_a_plain_list():
+    assert "nn.CellList" in one_finding(Stack(list), X).fix
+    assert ms_ops.check(Stack(nn.CellList), Tensor(X)).ok
+
+
+def noise_from_numpy(x):
+    doubled = x * 2
+    noise = Tensor(np.random.randn(6), ms.float32)  # here
+    return doubled + noise
+
+
+def noise_from_mindspore(x):
+    return x * 2 + ops.randn(6)
+
+
+def test_noise_that_a_graph_freezes():
+    assert "ops.randn" in one_finding(noise_from_numpy, X).fix
+    assert ms_ops.check(noise_from_mindspore, Tensor(X)).ok
+
+
+def test_an_error_of_the_checkers_own_is_shown(monkeypatch):
+    def broken(*_):
+        raise KeyError("inside the observer")
+
+    monkeypatch.setattr("ms_ops.diagnose.steps.Recording.operator", broken)
+    report = ms_ops.check(logistic, Tensor(X))
+    assert not report.complete
+    assert "KeyError: 'inside the observer'" in str(report)

@@ -113,7 +113,7 @@ def test_the_layer_that_has_no_rule_is_told_from_those_that_have_one():
 def test_a_layer_that_has_a_rule_in_graphs_only_gets_the_fixes_that_work():
     finding = only_finding(Stack(nn.Dense(4, 4), nn.AvgPool2d(2, 2)), IMAGES, order=2)
     assert "in 'blocks.1' (AvgPool2d)" in finding.message
-    assert finding.fix.startswith("Each of these was tried, and cures it: take both gradients")
+    assert finding.fix.startswith("Each of these was tried, and cures it: take the gradients")
 
 
 class OnceRight(nn.Cell):

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
+import inspect
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Callable
 
@@ -138,6 +140,25 @@ class Suspects:
         verdicts = (derivatives.verdict(mode, order, claim, g) for g in derivatives.groups())
         return any(verdict.outcome == WRONG for verdict in verdicts)
 
+    def at_a_kink(self) -> Step | None:
+        """The first step that is not smooth at its recorded operands."""
+        rng = np.random.default_rng(0)
+
+        def has_kink(step: Step) -> bool:
+            function, point = step.function(step.inputs), [to_array(x.tensor) for x in step.inputs]
+            line = [rng.uniform(-1, 1, x.shape) * (np.abs(x).max() or 1) for x in point]
+
+            def at(by: float) -> np.ndarray:
+                moved = (Tensor(np.asarray(x + by * d, x.dtype)) for x, d in zip(point, line))
+                return to_array(flattened(function(*moved))[0]).astype(float)
+
+            wide, narrow = (np.abs(at(by) + at(-by) - 2 * at(0)) for by in (2**-7, 2**-10))
+            # A smooth bend would be 64 times smaller.
+            return bool(((narrow > wide / 10) & (narrow > 2**-16 * np.abs(at(0)).max())).any())
+
+        steps = (step for step in self.recording.leading_to_results() if step.has_gradient)
+        return next(self._failing(has_kink, steps), None)
+
     def wrong(self, order: int, modes: Sequence[str]) -> list[Step]:
         """The steps whose derivative of this order is wrong in these modes."""
 
@@ -180,6 +201,42 @@ class Suspects:
             return any(is_bad(to_array(x.tensor)).any() for x in operands)
 
         return next((s for s in self.steps if any_bad(s.outputs) and not any_bad(s.operands)), None)
+
+    def overflowing(self, step: Step, order: int) -> Step | None:
+        """What makes an infinity without a zero, before that step or in its backward pass."""
+        recording = Recording(State())
+
+        def record_backward(step: Step) -> None:
+            derivatives = self._derivatives(step, PYNATIVE, order, curved=False)
+            with recording.running():
+                derivatives.claim(PYNATIVE, order)
+
+        def overflows(step: Step) -> bool:
+            given = [to_array(x.tensor) for x in step.operands]
+            places = (np.isinf(to_array(x.tensor)) for x in step.outputs)
+            is_inf = next(filter(np.any, places), None)
+            if is_inf is None or not given or not all(np.isfinite(x).all() for x in given):
+                return False
+            return not any(x.shape == is_inf.shape and not x[is_inf].all() for x in given)
+
+        next(self._failing(record_backward, [step]), None)
+        return next(filter(overflows, [*self.steps, *recording.steps]), None)
+
+    def cured_by_position(self, order: int) -> Step | None:
+        """A Cell with a bprop whose gradient compiles only if it is given no keyword."""
+
+        def is_cured(step: Step) -> bool:
+            _, cell, _, arguments, keywords = step.call
+            bound = inspect.signature(cell.construct).bind(*arguments, **keywords)
+            bound.apply_defaults()
+            call = step.call._replace(arguments=bound.args, keywords={})
+            self._derivatives(dataclasses.replace(step, call=call), GRAPH, order).claim(
+                GRAPH, order
+            )
+            return True
+
+        steps = (s for s in self.steps if s.call.name == "bprop" and s.call.keywords)
+        return next(self._failing(is_cured, steps), None)
 
     def cutting_off(self, lost: Sequence[int]) -> dict[Step, list[int]]:
         """The steps that use these variables and pass no gradient back to them."""

@@ -15,7 +15,7 @@ from ..compat.eager import recording_restored
 from ..dispatch import Checks
 from ..dryrun.standin import CHIPS
 from ..spec import CONTINUOUS
-from . import ascend, explanations, failures, host_calls, state
+from . import ascend, explanations, failures, host_calls, python_state, state
 from .blame import Suspects
 from .derivatives import Derivatives
 from .differences import EPSILONS, alike
@@ -33,17 +33,18 @@ def _same(first: Arrays, second: Arrays, dtypes: list[Any]) -> bool:
     return len(first) == len(second) and all(map(alike, first, second, epsilons))
 
 
-def _observe(subject: Subject, read_on_host: dict[int, Any]) -> tuple[Recording, bool]:
-    """Finds the function's steps, Cells and Parameters, and says whether it ran to its end."""
-    recording, tensors, is_whole = Recording(subject.state), subject.prepare(PYNATIVE), False
-    # The real run that follows reports an error.
-    with contextlib.suppress(Exception), recording_restored():
-        with observing.entry_points, host_calls.collecting(read_on_host):
+def _observe(subject: Subject, read_on_host: dict[int, Any]) -> tuple[Recording, str | None]:
+    """Finds the function's steps, Cells and Parameters, and the error that stopped that, if any."""
+    recording, tensors, stopped = Recording(subject.state), subject.prepare(PYNATIVE), None
+    try:
+        with recording_restored(), observing.entry_points, host_calls.collecting(read_on_host):
             recording.record(subject.forward.first_run, tensors)
-        is_whole = True
+    except Exception as error:
+        # If it is the function's own, the real run that follows reports it.
+        stopped = failures.headline(error)
     subject.state.notice(list(read_on_host.values()))
     subject.adopt_parameters()
-    return recording, is_whole
+    return recording, stopped
 
 
 def _repeatable_outputs(
@@ -143,6 +144,10 @@ def _examine(subject: Subject, report: Report, suspects: Suspects, read_on_host:
         modes = [PYNATIVE]
         report.add(_mode_mismatch(suspects))
         report.skip("The modes differ, so the gradients of graph mode were not checked.")
+    if compiled is not None and repeatable is None:
+        again = (subject.run(subject.forward, GRAPH) for _ in range(3))
+        if all(all(map(np.array_equal, compiled, outputs)) for outputs in again):
+            report.add(python_state.frozen_by_a_graph(subject))
     if any(finding.code == "not-finite" for finding in report.findings):
         report.skip("The result is not finite, so its gradients were not checked.")
     elif not any(dtype in CONTINUOUS for dtype in dtypes) or not subject.variables:
@@ -206,13 +211,18 @@ def check(
         progress.show("running the function")
         seen.notice([fn, getattr(fn, "__self__", None), *params])
         subject = Subject(fn, inputs, seen)
-        recording, is_whole = _observe(subject, read_on_host)
+        recording, stopped = _observe(subject, read_on_host)
         if report.device:
             stack.enter_context(ascend.checking_meanwhile(subject, report))
         _examine(subject, report, Suspects(subject, recording, progress), read_on_host)
-        if report.complete and not is_whole:
+        for finding in python_state.untrained(fn, subject):
+            # Such Parameters also miss their prefixes, so a graph refuses their equal names.
+            report.findings[:] = [f for f in report.findings if "already exis" not in f.message]
+            report.add(finding)
+        if stopped and not any(step.error for step in recording.steps if not report.ok):
             report.skip(
-                "A jit function does not run as Python, so Parameters may have been missed."
+                f"The run under observation, in which a jit function runs as Python, stopped on "
+                f"{stopped}. So Parameters and lines may have been missed."
             )
         progress.show(f"compiling for {report.device}" if report.device else "")
     return report

@@ -118,6 +118,11 @@ class Derivatives:
         is_certain = verdict.smooth and np.isnan(verdict.claimed)
         if verdict.outcome not in (WRONG, UNCLEAR) or is_certain:
             return verdict
+        # Kinks may cancel along one direction, but not along three.
+        others = (differences.judge(self.point, claim, group, self._centres[key]) for _ in range(2))
+        is_smooth = verdict.smooth and all(other.smooth for other in others)
         nearby = differences.nearby(self.point)
         again = differences.judge(nearby, self.claim(way, order, nearby), group, centre_at(nearby))
-        return verdict if again.outcome == verdict.outcome else again
+        if again.outcome == verdict.outcome:
+            return verdict
+        return verdict._replace(is_local=True) if is_smooth else again

@@ -1,8 +1,8 @@
 """Judges a gradient by finite differences along a few random directions.
 
 The cost does not depend on the number of elements. A gradient is called wrong only where the
-differences agree with one another across step sizes, and do so again at a nearby point: that
-is what keeps kinks, jumps and rounding from raising false alarms.
+differences agree with one another across step sizes, and do so again at a nearby point or
+from both sides: that is what keeps kinks, jumps and rounding from raising false alarms.
 """
 
 from __future__ import annotations
@@ -30,6 +30,8 @@ class Verdict(NamedTuple):
     claimed: float = np.nan
     measured: float = np.nan
     smooth: bool = False
+    # It is wrong at the given point alone.
+    is_local: bool = False
 
 
 def _wide(array: np.ndarray) -> np.ndarray:

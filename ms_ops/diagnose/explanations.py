@@ -23,7 +23,7 @@ from .subject import GRAPH, PYNATIVE
 
 BY_DESIGN = "carries no gradient by design"
 _FIXES = {
-    OURS: "take both gradients with ms_ops.grad or ms_ops.GradOperation",
+    OURS: "take the gradients with ms_ops.grad or ms_ops.GradOperation",
     JIT: "put ms.jit on the function",
     GRAPH: "use GRAPH_MODE",
 }
@@ -100,13 +100,32 @@ def value_not_finite(outputs: Sequence[np.ndarray], suspects: Suspects) -> Findi
     return Finding("not-finite", f"The result holds {what}{start}.", fix, *_place_of([step]))
 
 
-def derivative_not_finite(order: int, name: str, steps: Sequence[Step]) -> Finding:
+def derivative_not_finite(
+    order: int, name: str, fixes: Sequence[str], suspects: Suspects
+) -> Finding:
+    steps = suspects.without_finite_derivative(order)
     message = f"The values are finite, but the derivative of order {order} in {name} is nan or inf."
     fix = (
         "Keep sqrt, log, norm and division away from 0, as in sqrt(x + 1e-12). That holds inside a "
         "branch that ops.where does not select, too."
     )
-    return Finding("not-finite", message + _listed(steps[:1], "Not finite"), fix, *_place_of(steps))
+    overflow = suspects.overflowing(steps[0], order) if steps else None
+    if overflow:
+        fix = (
+            f"{_described(overflow)} overflows. Clamp its operand, or write the expression with a "
+            "function that cannot overflow, such as ops.sigmoid."
+        )
+    message += _listed(steps[:1], "Not finite")
+    return Finding("not-finite", message, _tried(fixes) if fixes else fix, *_place_of(steps))
+
+
+def through_a_kink(message: str, step: Step) -> Finding:
+    message += f" The function is smooth here, but {_described(step)} has a kink at this point."
+    fix = (
+        "No way of taking the gradient cures that. Write the function without this operator: for "
+        "a squared distance, sum the squared differences."
+    )
+    return Finding("wrong-gradient", message, fix, *step.place)
 
 
 def skipped_in_place(suspects: Suspects) -> Finding | None:
@@ -189,6 +208,14 @@ def failed_derivative(
         )
         fix = "Give this ops.Custom a bprop of its own."
         return Finding("unsupported", message, fix, *suspects.kernel_without_bprop(order))
+    with_keyword = suspects.cured_by_position(order) if GRAPH in errors else None
+    if with_keyword:
+        names = ", ".join(with_keyword.call.keywords)
+        message = (
+            f"{what} does not compile: {with_keyword.cell} has a bprop, and gets {names} by name."
+        )
+        fix = "Pass each argument of that Cell by position: that was tried, and works."
+        return Finding("out-of-graph", message, fix, *with_keyword.place)
     # A graph has more rules than PyNative mode, so what fails there fails by every road.
     for mode in sorted(errors):
         step, error = suspects.raising(order, mode) or (None, errors[mode])

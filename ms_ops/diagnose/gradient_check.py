@@ -68,8 +68,8 @@ class GradientCheck:
     def _is_finite(self, order: int, claim: Arrays) -> bool:
         bad = [number for number, array in enumerate(claim) if not np.isfinite(array).all()]
         if bad:
-            steps, name = self.suspects.without_finite_derivative(order), self._named([bad[:1]])
-            self.report.add(explanations.derivative_not_finite(order, name, steps))
+            name, fixes = self._named([bad[:1]]), self._working_fixes(order, {}, (OURS,))
+            self.report.add(explanations.derivative_not_finite(order, name, fixes, self.suspects))
         return not bad
 
     def _judge(self, order: int, oracles: list[str], claims: dict[str, Arrays]) -> list[str]:
@@ -131,10 +131,12 @@ class GradientCheck:
                 break
         self.derivatives.frozen = frozen
 
-    def _working_fixes(self, order: int, right: dict[str, Arrays]) -> list[str]:
+    def _working_fixes(
+        self, order: int, right: dict[str, Arrays], ways: Sequence[str] = (OURS, JIT)
+    ) -> list[str]:
         """The other ways to take the derivative that give a right one."""
         working, derivatives = [], self.derivatives
-        for way in self.progress.over((OURS, JIT), "trying fixes"):
+        for way in self.progress.over(ways, "trying fixes"):
             with contextlib.suppress(Exception), warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "The nested gradient")
                 claim = derivatives.claim(way, order)
@@ -146,6 +148,8 @@ class GradientCheck:
 
     def _is_right(self, way: str, order: int, claim: Arrays, graphs: Arrays | None) -> bool:
         derivatives = self.derivatives
+        if not all(np.isfinite(array).all() for array in claim):
+            return False
         is_frozen = derivatives.frozen.through_jit
         oracle = PYNATIVE if is_frozen or not (graphs or way == GRAPH) else GRAPH
         if graphs and not all(alike(a, b, derivatives.epsilon) for a, b in zip(graphs, claim)):
@@ -177,11 +181,17 @@ class GradientCheck:
         if skipped:
             self.report.add(skipped)
             return
+        is_local = any(v.is_local for faults in wrong.values() for _, v in faults)
+        kink = self.suspects.at_a_kink() if is_local else None
+        if kink and not self._working_fixes(order, {}, (OURS,)):
+            self.report.add(explanations.through_a_kink(message, kink))
+            return
         steps = self.suspects.wrong(order, modes)
         if len(steps) == 1 and self.report.add_symptom(steps[0].place, message):
             return
         right = {mode: claim for mode, claim in claims.items() if mode not in modes}
-        fixes = self._working_fixes(order, right) if modes == [PYNATIVE] and right else []
+        ways = (OURS, JIT) if modes == [PYNATIVE] and right else (OURS,)
+        fixes = self._working_fixes(order, right, ways) if PYNATIVE in modes else []
         lost = order == 1 and not any(claims[modes[0]][n].any() for group in groups for n in group)
         code = "no-gradient" if lost else "wrong-gradient"
         self.report.add(explanations.wrong_gradient(code, message, steps, fixes))
