@@ -716,3 +716,17 @@ def test_an_operator_may_be_handed_straight_to_a_gradient_in_a_graph():
 
     found = [x.tolist() for x in slopes(Tensor([-1.0, 2.0, 3.0]))]
     assert found == [[0, 1, 1], [1, 2, 1], [0, 0, 0], [0, 1, 1], [0, 2, 3]]
+
+
+def test_shapes_that_keep_changing_warn(monkeypatch):
+    monkeypatch.setattr("ms_ops.gradients.graphs._PATIENCE_WITH_SHAPES", 3)
+
+    def slope(x):
+        return ms_ops.grad(lambda x: ops.sinh(x) * x)(x)
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", RuntimeWarning)
+        for length in (2, 3, 2, 3):
+            ms_ops.grad(slope)(ops.ones(length))
+    with pytest.warns(RuntimeWarning, match=r"test_nested_gradients.py:\d+.*shapes keep changing"):
+        ms_ops.grad(slope)(ops.ones(4))

@@ -21,8 +21,8 @@ from ..spec import CONTINUOUS, FLOATS, INDICES, Function, Spec
 from .tape import Step, Value
 
 GRAPHS_KEPT = 1024
-# How many graphs of one structure, with other constants, are worth a warning.
-_PATIENCE = 3
+# How many graphs for the same lines, with other constants or other shapes, are worth a warning.
+_PATIENCE, _PATIENCE_WITH_SHAPES = 3, 16
 _PLAIN = frozenset({int, bool, str, bytes, type(None), type(...)})
 _MOST_SIZES = 16
 _TAKES_SIZES = re.compile(
@@ -273,16 +273,27 @@ _compiles: collections.Counter[int] = collections.Counter()
 
 
 def _warn_if_repeated(structure: Hashable, steps: Sequence[Step]) -> None:
-    key = hash((structure, tuple((step.name, step.place) for step in steps)))
-    _compiles[key] += 1
-    if _compiles[key] == _PATIENCE:
-        warnings.warn(
-            f"The nested gradient that begins with {at(steps[0])} is compiled again and again, "
-            "because an operator gets a new Python number on each call. MindSpore keeps about 1 MB "
-            "for each compile until the process ends. Make the number a Tensor.",
-            RuntimeWarning,
-            stacklevel=1,
-        )
+    lines = tuple((step.name, step.place) for step in steps)
+    by_numbers = (
+        "an operator gets a new Python number on each call. MindSpore keeps about 1 MB for each "
+        "compile until the process ends. Make the number a Tensor."
+    )
+    by_shapes = (
+        "its shapes keep changing. MindSpore keeps megabytes for each compile until the process "
+        "ends. Pad the inputs to a few sizes, and mask the padding."
+    )
+    for key, patience, cause in (
+        (hash((structure, lines)), _PATIENCE, by_numbers),
+        (hash(lines), _PATIENCE_WITH_SHAPES, by_shapes),
+    ):
+        _compiles[key] += 1
+        if _compiles[key] == patience:
+            start = f"The nested gradient that begins with {at(steps[0])}"
+            warnings.warn(
+                f"{start} is compiled again and again, because {cause}", RuntimeWarning, 1
+            )
+        if _compiles[key] > 1:
+            return
 
 
 def graph_of(
