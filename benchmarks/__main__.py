@@ -7,6 +7,7 @@ import contextlib
 import importlib.metadata
 import importlib.util
 import itertools
+import os
 import platform
 import re
 from pathlib import Path
@@ -36,6 +37,8 @@ def describe_machine() -> dict[str, Any]:
 
 
 def main() -> None:
+    # With AVX-512, MindSpore's Conv2D can fall to a reference kernel, which would flatter us.
+    os.environ.setdefault("DNNL_MAX_CPU_ISA", "AVX2")
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--suites", nargs="+", choices=SUITES, default=list(SUITES))
     parser.add_argument("--backends", nargs="+", choices=BACKENDS, default=BACKENDS)

@@ -6,6 +6,8 @@ import sys
 # Strict syntax: code that needs Python at run time fails to compile instead of falling back.
 os.environ["MS_DEV_JIT_SYNTAX_LEVEL"] = "0"
 os.environ.pop("MS_OPS_BACKEND", None)
+# With AVX-512, MindSpore's Conv2D can fall to a reference kernel that is 60 times slower.
+os.environ.setdefault("DNNL_MAX_CPU_ISA", "AVX2")
 # A sixth of the tests' time is in malloc. The workers and the tests' own processes inherit this.
 os.environ.setdefault(
     "GLIBC_TUNABLES",
