@@ -346,3 +346,10 @@ def test_ctc_loss_keeps_its_values_and_its_gradient_behind_a_log_softmax(reducti
     (value, log_alpha), _ = ms_ops.value_and_grad(loss, has_aux=True)(logits)
     assert_same(value, loss(logits)[0].asnumpy(), 1e-5)
     np.testing.assert_allclose(log_alpha[0].asnumpy(), loss(logits)[1][0].asnumpy(), 1e-4, 1e-5)
+
+
+def test_the_upgrade_step_for_a_straight_through_estimator(mode):
+    def rounded(x):
+        return x + ops.stop_gradient(x.round() - x)
+
+    assert [x.item() for x in ms_ops.value_and_grad(rounded)(Tensor([1.25]))] == [1, 1]

@@ -17,7 +17,7 @@ from . import test_features
 from .cases import CASES, NOT_IN_ONNX
 from .helpers import ROOT
 
-PAGES = sorted([*ROOT.glob("README*.md"), *ROOT.glob("docs/*.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 FEATURES = {
     "dynamic shapes": ["test_dynamic_shapes", "test_dynamic_jit"],
     "vmap": ["test_vmap"],
