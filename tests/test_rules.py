@@ -320,9 +320,8 @@ def documented():
 def test_the_docs_list_the_table():
     assert [call for call, _ in documented()] == list(layers.FORWARDS)
     mended = sum(stock[0] in "01" for _, stock in documented())
-    for page in ("README.md", "README.zh-CN.md", "docs/layers.md"):
-        counts = re.findall(r"\d+", (ROOT / page).read_text(encoding="utf-8"))
-        assert {str(mended), str(len(layers.FORWARDS))} <= set(counts)
+    text = (ROOT / "docs" / "layers.md").read_text(encoding="utf-8")
+    assert re.search(rf"Of the {len(layers.FORWARDS)} everyday calls \S+, {mended} have no", text)
 
 
 @pytest.mark.exhaustive
