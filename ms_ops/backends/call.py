@@ -83,9 +83,7 @@ class Call:
             return self.function(
                 *(f"{name} = {rules.loaded_operand(name)}" for name in self.tensor_variables),
                 f"out = forward({', '.join(stopped)})",
-                *rules.read_before_change(
-                    self.tensor_variables, "out", results and [True] * results
-                ),
+                *map(rules.read_before_change, self.tensor_variables),
                 f"return attach(out, {given})",
                 attach=attach,
                 forward=forward,

@@ -9,7 +9,6 @@ import contextlib
 import functools
 import itertools
 import weakref
-from collections.abc import Iterable
 from typing import Any, Callable
 
 import mindspore as ms
@@ -52,11 +51,22 @@ def _passed_back(x: Tensor, out: Tensor, dout: Tensor) -> tuple[Tensor]:
 
 
 # The names in the source that the next three functions write.
+def _first(result: Any, operand: Any) -> Any:
+    return result
+
+
+class _DependUnless(TraceTime):
+    """A constant reads nothing. Under vmap, Depend on one goes through Python, wrongly."""
+
+    def when_traced(self, is_constant: bool) -> Any:
+        return _first if is_constant else _depend_primitive
+
+
+_depend_primitive = ops.Depend()
 OPERAND_HELPERS = {
     "cast": cast,
-    "depend": ops.Depend(),
-    # Under vmap, Depend on a constant goes through Python, and what follows is then wrong.
-    "mutable": ms.mutable,
+    "depend_unless": _DependUnless("ms_ops_depend_unless"),
+    "is_constant": ops.isconstant,
     # Under vmap, StopGradient right on an argument that is not mapped ends the process.
     "removed_late": _RuleCarrier(_passed_back),
     # The compiler puts a change in place after the tensor's direct readers, and then removes each
@@ -83,16 +93,12 @@ def stopped_operand(variable: str) -> str:
     return f"stop_operand(removed_late({variable}))"
 
 
-def read_before_change(variables: Iterable[str], result: str, tensors: Any = None) -> list[str]:
-    """Lines that make a later change of each operand in place wait for a result.
+def read_before_change(variable: str, result: str = "out") -> str:
+    """A line that makes a later change of an operand in place wait for a result.
 
-    If the result is a tuple, ``tensors`` says for each item whether it is a tensor.
+    One for each operand: with a tuple of operands, a graph with a loop may not link.
     """
-    parts = (f"mutable({result}[{n}])" if x else "None" for n, x in enumerate(tensors or ()))
-    whole = f"mutable({result})" if tensors is None else source.as_tuple(parts)
-    # One for each operand: with a tuple of operands, a graph with a loop may not link.
-    ordered = (f"{result} = depend({result}, {stopped_operand(name)})" for name in variables)
-    return [f"{result} = {whole}", *ordered]
+    return f"{result} = depend_unless(is_constant({result}))({result}, {stopped_operand(variable)})"
 
 
 def in_graph(rule: Callable[..., Any], operands: int, results: int | None) -> Callable[..., Any]:

@@ -169,9 +169,8 @@ class _GradientCheck(TraceTime):
             # An operand whose gradient nobody wants stands as its own, which costs no launch.
             zeros = f"({zeros}(a{position}) if needs_gradient(a{position}) else a{position})"
             filled.append(zeros if gradient is None else f"given[{position}]")
-        are_tensors = [isinstance(gradient, Spec) for gradient in gradients]
         # Before the zeros are filled in, so that the compiler can still drop those from a sum.
-        ordered = [] if self.eager else rules.read_before_change(variables, "given", are_tensors)
+        ordered = [] if self.eager else [rules.read_before_change(a, "given") for a in variables]
         return source.function(
             ["given", *variables],
             *ordered,
