@@ -7,7 +7,6 @@ tests/test_features.py.
 from __future__ import annotations
 
 import contextlib
-import functools
 import os
 import sys
 import threading
@@ -15,7 +14,7 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any, Callable
 
-from mindspore import Tensor
+from mindspore import runtime
 
 from .private import find
 
@@ -37,7 +36,7 @@ is_recording: Callable[[], bool] = find(
 # Waits for every queued operator, and raises the error of one that failed.
 synchronize: Callable[[], None] = _executor.sync
 # The same for the operators of a CPU, but an error leaves the gradient in progress as it is.
-_wait = functools.partial(find("mindspore:Tensor.wait_pipeline", "eager calls"), Tensor(0))
+_wait = runtime.synchronize
 
 # Held during each eager call, because MindSpore's dispatch is not thread-safe.
 launch_lock = threading.RLock()
