@@ -21,7 +21,7 @@ from mindspore import Parameter, Tensor
 from .. import places
 from . import autograd
 from .autograd import Differentiable
-from .observer import observed_by
+from .observer import observed_by, observer
 from .patches import Patch, Patches
 from .private import find
 
@@ -132,10 +132,19 @@ def _rebinding(original: Function) -> Function:
     return rebind
 
 
+def _setting_data(original: Function) -> Function:
+    def set_data(tensor: Tensor, value: Tensor) -> Any:
+        # A tape keeps its own copy, and a count would cut the tensor's views from the gradient.
+        counts = isinstance(tensor, Parameter) or observer() is None
+        return _changing([tensor], counts, original, tensor, value)
+
+    return set_data
+
+
 def _listed() -> Iterator[Patch]:
     yield _Executor, "run_op_async", _launching
     yield Tensor, "assign_value_cpp", _rebinding
-    yield Tensor, "data", lambda data: property(data.__get__, _rebinding(data.__set__))
+    yield Tensor, "data", lambda data: property(data.__get__, _setting_data(data.__set__))
 
 
 # From the first call on, for good: a backward pass may come at any later time.
