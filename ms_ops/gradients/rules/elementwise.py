@@ -72,9 +72,10 @@ def _unbroadcaster(own: Any, other: Any) -> Function:
 def _pow(x: Any, exponent: Any, out: Spec) -> Function:
     """It is NaN at 0 for the exponent 0, and so from some order on for every whole exponent."""
     to_x, to_exponent = _unbroadcaster(x, exponent), _unbroadcaster(exponent, x)
-    dtype, is_complex = out.dtype, out.dtype in COMPLEX
-    wide = dtype if dtype in CONTINUOUS else ms.float32
-    conjugate = kernels.Conj() if is_complex else unchanged
+    if out.dtype in COMPLEX:
+        # In the words of the built-in rule.
+        raise TypeError("For 'Pow', gradient not support for complex type currently.")
+    dtype, wide = out.dtype, out.dtype if out.dtype in CONTINUOUS else ms.float32
     x_dtype, exponent_dtype = (getattr(each, "dtype", dtype) for each in (x, exponent))
 
     def bprop(x: Any, exponent: Any, out: Tensor, dout: Tensor) -> tuple:
@@ -82,12 +83,10 @@ def _pow(x: Any, exponent: Any, out: Spec) -> Function:
         is_flat = times == 0 if ops.isconstant(exponent) else ops.logical_and(times == 0, base == 0)
         slope = times * _power(base, times - 1 + cast(is_flat, dtype))
         positive = cast(base, wide)
-        positive = select(
-            base == 0 if is_complex else base <= 0, zeros_like(positive) + 1, positive
-        )
-        of_exponent = cast(dout, wide) * conjugate(cast(out, wide) * log(positive))
+        positive = select(base <= 0, zeros_like(positive) + 1, positive)
+        of_exponent = cast(dout, wide) * cast(out, wide) * log(positive)
         return (
-            cast(to_x(conjugate(slope) * dout, base), x_dtype),
+            cast(to_x(slope * dout, base), x_dtype),
             cast(to_exponent(of_exponent, times), exponent_dtype),
         )
 
