@@ -62,7 +62,7 @@ def _running_precisions() -> list[Any]:
     return list(eager.precisions_pushed(sys._getframe()))
 
 
-_in_float16 = Constant(
+in_float16 = Constant(
     "ms_ops_in_float16",
     lambda traced: (
         _Compile.has_float16_cell if traced else _running_precisions()[:1] == [_kinds.FP16]
@@ -72,7 +72,7 @@ _in_float16 = Constant(
 
 def widened(x: Any) -> Any:
     """An operand in float32, if it is float16 under mixed precision."""
-    if isinstance(x, Tensor) and x.dtype == ms.float16 and _in_float16():
+    if isinstance(x, Tensor) and x.dtype == ms.float16 and in_float16():
         return cast(x, ms.float32)
     return x
 

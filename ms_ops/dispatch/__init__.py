@@ -7,7 +7,7 @@ from ..backends.cpp import CppKernel, build_kernel
 from ..backends.native import LARGEST_INTEGER, Extents, Integers
 from ..backends.native import Kernel as NativeKernel
 from ..backends.primitives import Form
-from ..compat.precision import kept_wide, widened
+from ..compat.precision import in_float16, kept_wide, widened
 from ..compat.rules import needs_gradient
 from .checks import Checks, OperatorCell
 from .op import AS_PRIMITIVES, CheckerHints, Composite, Op, PerTarget
@@ -32,6 +32,7 @@ __all__ = [
     "akg_dtype",
     "build_kernel",
     "flushing_operator",
+    "in_float16",
     "kept_wide",
     "needs_gradient",
     "operator",

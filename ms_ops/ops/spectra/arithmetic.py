@@ -12,6 +12,7 @@ from ...dispatch import (
     Composite,
     NativeKernel,
     Op,
+    in_float16,
     kept_wide,
     needs_gradient,
     operator,
@@ -202,7 +203,10 @@ def complex_multiply(a: Tensor, b: Tensor, *, backend: str | None = None) -> Ten
         >>> ms_ops.complex_multiply(ms.Tensor([1.0, 2.0]), ms.Tensor([3.0, 4.0])).tolist()
         [-5.0, 10.0]
     """
-    return kept_wide(_complex_multiply(widened(a), widened(b), backend=backend))
+    # Otherwise two calls of one helper would hide from the compiler which operand is read.
+    if in_float16():
+        a, b = widened(a), widened(b)
+    return kept_wide(_complex_multiply(a, b, backend=backend))
 
 
 def complex_abs(z: Tensor, *, backend: str | None = None) -> Tensor:
