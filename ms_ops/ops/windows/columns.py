@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from mindspore import Tensor
+from mindspore import Tensor, ops
 
 from ...dispatch import Checks, Extents, NativeKernel, Op, operator
 from ...lowering import Lowered, prims
@@ -25,6 +25,7 @@ from .slides import (
 )
 
 REDUCTIONS = ("sum", "mean")
+_ones = ops.Ones()
 
 
 def spatial_axes(check: Checks, usual: int, **sizes: Any) -> int:
@@ -99,7 +100,7 @@ def _col2im(
         return (im2col(dout, sizes, dilations, paddings, steps),)
 
     def of_mean(columns: Tensor, out: Tensor, dout: Tensor) -> tuple[Tensor]:
-        ones = prims.zeros((taps, prims.shape_of(columns)[-1]), wide) + 1
+        ones = _ones((taps, prims.shape_of(columns)[-1]), wide)
         coverage = col2im(ones, prims.shape_of(dout)[-count:], sizes, dilations, paddings, steps)
         shares = prims.cast(dout, wide) / prims.maximum(coverage, prims.scalar(1, wide))
         return of_sum(columns, out, prims.cast(shares, dtype))

@@ -39,7 +39,7 @@ class _Steps:
     """The lines of a form that changes ``x`` again and again, and the shape that it has by now."""
 
     def __init__(self, shape: Shape, dtype: Any, device: Device) -> None:
-        self.shape, self.dtype, self.device = shape, dtype, device
+        self.shape, self.dtype, self.lowering = shape, dtype, device
         self.lines: list[str] = []
         self.helpers: dict[str, Any] = {"shape_of": prims.shape_of}
 
@@ -87,7 +87,7 @@ class _Steps:
         misfits = [max(s.span, 0) // (s.padded(signal[s.axis]) + 1) for s in open_ended]
         if is_dynamic((*given, *misfits), wanted):
             wanted = (*wanted, *[0] * len(misfits))
-            self.then(self.shape, self.device.require_shape, "x", (*given, *misfits), wanted)
+            self.then(self.shape, self.lowering.require_shape, "x", (*given, *misfits), wanted)
 
     def function(self, *parameters: str) -> Function:
         lines = f"x = given = {parameters[0]}", *self.lines, "return x"
@@ -120,7 +120,7 @@ def _look_up(steps: _Steps, slide: Slide, length: int, axis: int) -> Any:
         steps.append_zeros(axis, 1)
     before, windows = slide.before(length), slide.windows(length)
     if length == UNKNOWN or windows * slide.size > MOST_CONSTANT_PLACES:
-        return steps.call(_places(slide, steps.device), length, before, windows)
+        return steps.call(_places(slide, steps.lowering), length, before, windows)
     found = (
         np.arange(windows)[:, None] * slide.step + np.arange(slide.size) * slide.dilation - before
     )
@@ -132,14 +132,14 @@ def _take_windows(steps: _Steps, signal: Shape, slides: Slides) -> None:
         axis, length = slide.axis, signal[slide.axis]
         places = _look_up(steps, slide, length, axis)
         shape = steps.with_extent(axis, slide.windows(length), slide.size)
-        steps.then(shape, steps.device.take, "x", places, axis)
+        steps.then(shape, steps.lowering.take, "x", places, axis)
     moved = [axis + sum(s.axis < axis for s in slides) for axis in range(len(signal))]
     steps.transpose(*moved, *(moved[slide.axis] + 1 for slide in slides))
 
 
 def _take_columns(steps: _Steps, signal: Shape, slides: Slides) -> None:
     """Each lookup puts its taps before those of the later axes, so nothing is transposed."""
-    arange = steps.device.arange
+    arange = steps.lowering.arange
 
     def among_taps(places: Tensor, taps: int) -> Tensor:
         rows = prims.expand(prims.transpose(places, (1, 0)), 1) * taps
@@ -151,7 +151,7 @@ def _take_columns(steps: _Steps, signal: Shape, slides: Slides) -> None:
         steps.reshape(outer, length, taps * windows)
         places = steps.call(among_taps, _look_up(steps, slide, length, 1), taps)
         steps.reshape(outer, steps.shape[1] * taps, windows)
-        steps.then((), steps.device.take, "x", places, 1)
+        steps.then((), steps.lowering.take, "x", places, 1)
         taps, windows = taps * slide.size, windows * slide.windows(length)
     steps.reshape(*columns_shape(signal, slides))
 
@@ -187,10 +187,10 @@ def _add_last_taps(steps: _Steps, slide: Slide, length: int) -> None:
         steps.reshape(*others, size * dilation)
     summed = (*others[:axis], padded, *others[axis + 1 :])
     window, given = Window(summed, axis, size * dilation, step), Spec(steps.shape, steps.dtype)
-    add = primitives.unfold_grad(window, given, summed, steps.device)
+    add = primitives.unfold_grad(window, given, summed, steps.lowering)
     steps.then(summed, add, "x", *[summed] * is_dynamic(summed))
     if slide.padding != (0, 0) or slide.dilation > 1:
-        cut, before = steps.device.cutter(last, axis), slide.before(length)
+        cut, before = steps.lowering.cutter(last, axis), slide.before(length)
         steps.then(steps.with_extent(axis, length), cut, "x", before, before + length)
 
 
