@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from mindspore import Tensor, ops
 
+import ms_ops
 from ms_ops.compat import rules
 from ms_ops.compat.eager import recording_restored
 
@@ -83,3 +84,22 @@ def test_a_strided_slice_of_six_axes_has_no_eager_gradient():
         recording_restored(),
     ):
         ms.grad(lambda x: x[:, ::2])(ops.ones((2, 3, 4, 4, 4, 4))).asnumpy()
+
+
+@pytest.mark.skipif(not ms.__version__.startswith("2.10."), reason="seen on MindSpore 2.10")
+def test_a_graph_confuses_two_like_copies_that_change(graph_mode):
+    def in_place(x):
+        doubled = x * 1
+        doubled += x
+        square = x * 1
+        square *= x
+        return square
+
+    def out_of_place(x):
+        doubled = x * 1
+        doubled = doubled + x
+        square = x * 1
+        return square * x
+
+    assert [ms.grad(f)(Tensor([3.0])).item() for f in (in_place, out_of_place)] == [9, 6]
+    assert "wrong in GRAPH_MODE" in str(ms_ops.check(in_place, Tensor([3.0])))
