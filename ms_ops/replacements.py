@@ -123,11 +123,6 @@ TABLE = (
         on_cpu_only=True,
     ),
     Replacement(
-        "pool with argmax",
-        _no_rule("MaxPoolGradWithArgmax"),
-        "Use ops.max_pool2d(x, size, stride, return_indices=True).",
-    ),
-    Replacement(
         "fractional pool",
         rf"{_no_rule('Fractional(Avg|Max)Pool[A-Za-z0-9]*')}|\[Fractional\w+\]",
         "For any output size, use ops.adaptive_avg_pool2d or adaptive_max_pool2d, whose regions "

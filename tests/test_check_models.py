@@ -98,16 +98,21 @@ def test_a_gradient_that_is_rightly_zero_is_no_finding(kind, scale):
     assert report.ok, str(report)
 
 
+FRACTIONAL = ops.operations.nn_ops.FractionalAvgPool(
+    [1.0, 1.5, 1.5, 1.0], deterministic=True, seed=1, seed2=1
+)
+
+
 class Pool(nn.Cell):
     def construct(self, x):
-        return ops.MaxPoolWithArgmax(2, 2)(x)[0]  # here
+        return FRACTIONAL(x)[0]  # here
 
 
 def test_the_layer_that_has_no_rule_is_told_from_those_that_have_one():
     finding = only_finding(Stack(nn.LayerNorm((4,)), nn.GELU(), Pool()), IMAGES, order=2)
-    assert "MaxPoolGradWithArgmax has no backward rule" in finding.message
-    assert "MaxPoolWithArgmax in 'blocks.2' (Pool)" in finding.message
-    assert "return_indices=True" in finding.fix
+    assert "FractionalAvgPoolGrad has no backward rule" in finding.message
+    assert "FractionalAvgPool in 'blocks.2' (Pool)" in finding.message
+    assert "adaptive_avg_pool2d" in finding.fix
 
 
 def test_a_layer_that_has_a_rule_in_graphs_only_gets_the_fixes_that_work():

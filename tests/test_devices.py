@@ -38,7 +38,7 @@ def test_a_wrong_rule_raises_after_a_gradient_for_another_device():
             ms.grad(ms.nn.LayerNorm((3,)))(ms.ops.ones((1, 3)))
         assert ms_ops.compat.bprops._Listing.was_read
         with pytest.raises(RuntimeError, match="for another device"):
-            ms_ops.grad(ms.ops.selu)(ms.Tensor([-2.0]))
+            ms_ops.grad(padded)(ms.ops.ones(2))
     """
     run_script(script)
 

@@ -657,6 +657,8 @@ def test_a_pullback_of_a_compiled_function_is_right_or_raises():
     assert ms_ops.grad(lambda v: pullback(v)[0])(ops.ones(1)).item() == 6
     assert norm.moving_mean.item() == mean
     _, pullback = ms_ops.vjp(dropped, ops.ones(64))
+    # Under a global seed, the first eager draw would repeat the graph's first.
+    dropout(ops.ones(64))
     with pytest.raises(RuntimeError, match="Call 'vjp' itself under the gradient"):
         ms_ops.grad(lambda v: pullback(v)[0])(ops.ones(64))
     assert set(ms_ops.grad(lambda v: ms_ops.vjp(dropped, v)[1](v)[0])(ops.ones(64)).tolist()) == {

@@ -246,7 +246,7 @@ def test_a_parameter_on_any_road_raises(forward, mode):
     with pytest.raises(ValueError, match=words), recording_restored():
         finish(ms.grad(Call(used_outside_too), None, weights)(X))
     assert_same(Gradients(Call(declared()))(X), np.full_like(VALUES, 2))
-    assert "_ms_ops_" not in str(ms_ops.compat.scopes._parser.get_object_key(double))
+    assert "_ms_ops_" not in str(ms_ops.compat.scopes.parser.get_object_key(double))
 
 
 def by_frozen(x):

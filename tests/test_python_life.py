@@ -46,7 +46,7 @@ def test_caches_are_bounded(backend):
     for length in range(2, len(storage)):
         x = Tensor.from_numpy(storage[:length])
         if length % 100:
-            windows._unfold.planner(x, 0, 2, 2, backend)
+            windows._unfold.planner(x, 0, 2, 2, 1, 0, backend)
         else:
             assert ms_ops.unfold(x, 0, 2, 2, backend=backend).shape == (length // 2, 2)
     assert windows._unfold.planner.cached.cache_info().currsize == planning.PLANS_PER_OPERATOR

@@ -18,10 +18,7 @@ GAMMA = Tensor(np.linspace(1, 2, 6, dtype=np.float32))
 EPSILON = float(np.finfo(ms.dtype_to_nptype(ms.float32)).eps)
 PATCHES = nn.Unfold((1, 2, 2, 1), (1, 1, 1, 1), (1, 1, 1, 1))
 INSTANCE_NORM, GROUP_NORM = nn.InstanceNorm2d(2), nn.GroupNorm(2, 2)
-POOL, FRACTIONAL = (
-    ops.MaxPoolWithArgmax(2, 2),
-    ops.FractionalAvgPool([1.0, 1.5, 1.5, 1.0], seed=1, deterministic=True),
-)
+FRACTIONAL = ops.FractionalAvgPool([1.0, 1.5, 1.5, 1.0], seed=1, deterministic=True)
 
 
 def pairs(z):
@@ -137,12 +134,6 @@ HABITS = {
         "1.0507 * ops.where(-x > 0, -x, 1.67326 * ops.expm1(ops.minimum(-x, 0)))",
         1,
     ),
-    "pool with argmax": (
-        "POOL(x[None, None])[0] ** 3",
-        "return_indices=True",
-        "ops.max_pool2d(x[None, None], 2, 2, return_indices=True)[0] ** 3",
-        2,
-    ),
     "fractional pool": (
         "FRACTIONAL(x[None, ..., None])[0] ** 3",
         "adaptive_avg_pool2d",
@@ -201,8 +192,8 @@ def test_the_limits_of_bfloat16():
 
 
 def test_a_nested_gradient_names_the_replacement():
-    with pytest.raises(RuntimeError, match=r"MaxPoolGradWithArgmax has no.*return_indices=True"):
-        ms_ops.grad(ms_ops.grad(lambda x: POOL(x[None, None])[0] ** 3))(X)
+    with pytest.raises(RuntimeError, match=r"Fractional\w+ has no.*adaptive_avg_pool2d"):
+        ms_ops.grad(ms_ops.grad(lambda x: FRACTIONAL(x[None, ..., None])[0] ** 3))(X)
 
 
 def test_each_row_is_tested():
