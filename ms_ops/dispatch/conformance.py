@@ -170,7 +170,10 @@ class _GradientCheck(TraceTime):
             zeros = f"({zeros}(a{position}) if needs_gradient(a{position}) else a{position})"
             filled.append(zeros if gradient is None else f"given[{position}]")
         # Before the zeros are filled in, so that the compiler can still drop those from a sum.
-        ordered = [] if self.eager else [rules.read_before_change(a, "given") for a in variables]
+        parts = [part for part in filled if part.startswith("given")]
+        ordered = (
+            [] if self.eager else [rules.read_before_change(a, "given", parts) for a in variables]
+        )
         return source.function(
             ["given", *variables],
             *ordered,
