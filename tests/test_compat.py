@@ -135,6 +135,7 @@ def test_a_gradient_leaves_no_patch_behind():
         during.append(attributes())
         return x**3
 
+    ms_ops.compat.writes.watch()  # Those patches stay, for a backward pass that comes later.
     before, during = attributes(), []
     assert ms_ops.grad(ms_ops.grad(cubes))(Tensor(2.0)).item() == 12
     assert all(old != new for old, new in zip(before, during[0]))
