@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any, Callable
 
-from mindspore import runtime
+from mindspore import Tensor
 
 from .private import find
 
@@ -36,7 +36,7 @@ is_recording: Callable[[], bool] = find(
 # Waits for every queued operator, and raises the error of one that failed.
 synchronize: Callable[[], None] = _executor.sync
 # The same for the operators of a CPU, but an error leaves the gradient in progress as it is.
-_wait = runtime.synchronize
+_wait = Tensor(0).asnumpy
 
 # Held during each eager call, because MindSpore's dispatch is not thread-safe.
 launch_lock = threading.RLock()
