@@ -171,7 +171,7 @@ def _copy_of(result: Any, *operands: Tensor) -> Any:
     return copied(result)
 
 
-class WithRule(Differentiable):  # type: ignore[valid-type,misc]
+class WithRule(Differentiable):
     """``apply(forward, rule, *operands)``. It costs less than a Cell with a bprop."""
 
     @staticmethod

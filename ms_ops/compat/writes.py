@@ -64,7 +64,7 @@ def written_by(name: str, tensors: list[Tensor]) -> list[Tensor]:
     return tensors[:1] + [x for x in tensors[1:] if isinstance(x, Parameter)]
 
 
-class _Changed(Differentiable):  # type: ignore[valid-type,misc]
+class _Changed(Differentiable):
     @staticmethod
     def forward(context: Any, tensor: Tensor) -> Tensor:
         context.mark_dirty(tensor)
