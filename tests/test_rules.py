@@ -193,7 +193,10 @@ def test_each_replaced_rule_is_compared():
     }
 
 
-@pytest.mark.parametrize("kind", ["static", "dynamic", "loaded"])
+@pytest.mark.parametrize(
+    "kind",
+    ["static", *(pytest.param(x, marks=pytest.mark.exhaustive) for x in ("dynamic", "loaded"))],
+)
 def test_other_code_keeps_its_first_derivatives(kind):
     def first_derivatives(how):
         with open("derivatives.py", "w") as file:
