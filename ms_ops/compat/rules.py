@@ -9,7 +9,6 @@ import contextlib
 import functools
 import itertools
 import weakref
-from collections.abc import Sequence
 from typing import Any, Callable
 
 import mindspore as ms
@@ -52,23 +51,9 @@ def _passed_back(x: Tensor, out: Tensor, dout: Tensor) -> tuple[Tensor]:
 
 
 # The names in the source that the next three functions write.
-def _first(result: Any, operand: Any) -> Any:
-    return result
-
-
-class _DependUnlessConstant(TraceTime):
-    """A constant needs no order. Under vmap, Depend on one goes through Python, wrongly."""
-
-    def __infer__(self, *parts: dict[str, Any]) -> dict[str, Any]:
-        values = (part["value"] for part in parts)
-        is_constant = all(isinstance(value, Tensor) for value in values)
-        return {"dtype": None, "shape": None, "value": _first if is_constant else _depend_primitive}
-
-
-_depend_primitive = ops.Depend()
 OPERAND_HELPERS = {
     "cast": cast,
-    "depend_unless_constant": _DependUnlessConstant("ms_ops_depend_unless_constant"),
+    "depend": ops.Depend(),
     # Under vmap, StopGradient right on an argument that is not mapped ends the process.
     "removed_late": _RuleCarrier(_passed_back),
     # The compiler puts a change in place after the tensor's direct readers, and then removes each
@@ -95,14 +80,12 @@ def stopped_operand(variable: str) -> str:
     return f"stop_operand(removed_late({variable}))"
 
 
-def read_before_change(variable: str, result: str = "out", parts: Sequence[str] = ()) -> str:
+def read_before_change(variable: str, result: str = "out") -> str:
     """A line that makes a later change of an operand in place wait for a result.
 
-    It does nothing if all ``parts`` are constants, or with no parts, if the operand is one.
     One for each operand: with a tuple of operands, a graph with a loop may not link.
     """
-    depend = f"depend_unless_constant({', '.join(parts or [variable])})"
-    return f"{result} = {depend}({result}, {stopped_operand(variable)})"
+    return f"{result} = depend({result}, {stopped_operand(variable)})"
 
 
 def in_graph(rule: Callable[..., Any], operands: int, results: int | None) -> Callable[..., Any]:

@@ -84,7 +84,7 @@ def _pow(x: Any, exponent: Any, out: Spec) -> Function:
         slope = times * _power(base, times - 1 + cast(is_flat, dtype))
         positive = cast(base, wide)
         positive = select(base <= 0, zeros_like(positive) + 1, positive)
-        of_exponent = cast(dout, wide) * cast(out, wide) * log(positive)
+        of_exponent = cast(dout, wide) * (cast(out, wide) * log(positive))
         return (
             cast(to_x(slope * dout, base), x_dtype),
             cast(to_exponent(of_exponent, times), exponent_dtype),
