@@ -32,14 +32,6 @@ def _described(dtype: Any, shape: Any, value: Any) -> Any:
     return VARIABLE if value is None and isinstance(dtype, mstype.typing.Number) else value
 
 
-def are_constant_tensors(traced: dict[str, Any]) -> bool:
-    """Whether an argument of ``__infer__`` is a tuple whose tensors all have known values."""
-    dtypes, values = traced["dtype"], traced["value"]
-    if not (isinstance(dtypes, (tuple, list)) and isinstance(values, (tuple, list))):
-        return False
-    return all(v is not None for d, v in zip(dtypes, values) if isinstance(d, mstype.TensorType))
-
-
 class TraceTime(ops.PrimitiveWithInfer):
     """In a graph, a call of this leaves no node, and is the constant that ``when_traced`` returns.
 

@@ -9,7 +9,7 @@ from typing import Any
 from mindspore import Parameter, nn
 
 from ..compat import rules, source, tensors
-from ..compat.tracing import TraceTime, are_constant_tensors
+from ..compat.tracing import TraceTime
 from ..spec import (
     UNKNOWN_RANK,
     Extent,
@@ -150,13 +150,8 @@ class _GradientCheck(TraceTime):
         self, op: str, names: list[str], arguments: dict[str, Any], result: Any, eager: bool
     ) -> None:
         super().__init__("ms_ops_gradients")
-        self.eager, self.needs_order = eager, not eager
+        self.eager = eager
         self.op, self.names, self.arguments, self.result = op, names, arguments, result
-
-    def __infer__(self, *traced: dict[str, Any]) -> dict[str, Any]:
-        # Constants need no order. Under vmap, Depend on them goes through Python, and is wrong.
-        self.needs_order = not are_constant_tensors(traced[0])
-        return super().__infer__(*traced)
 
     def when_traced(self, gradients: Any, dout: Any) -> Function:
         check, names = Checks(self.op), self.names
@@ -175,7 +170,7 @@ class _GradientCheck(TraceTime):
             zeros = f"({zeros}(a{position}) if needs_gradient(a{position}) else a{position})"
             filled.append(zeros if gradient is None else f"given[{position}]")
         # Before the zeros are filled in, so that the compiler can still drop those from a sum.
-        ordered = [rules.read_before_change(a, "given") for a in variables if self.needs_order]
+        ordered = [] if self.eager else [rules.read_before_change(a, "given") for a in variables]
         return source.function(
             ["given", *variables],
             *ordered,
