@@ -229,3 +229,8 @@ def copied(result: Any) -> Any:
         # The CPU has no bfloat16 kernel for Identity.
         return cast(cast(result, ms.float32), ms.bfloat16)
     return _identity(result)
+
+
+def never_constant(x: Tensor) -> Tensor:
+    """Under vmap, Depend on an operator's constant result goes through Python, and is wrong."""
+    return ms.mutable(x) if is_traced() and ops.isconstant(x) else x
