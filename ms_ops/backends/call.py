@@ -84,7 +84,8 @@ class Call:
                 *(f"{name} = {rules.loaded_operand(name)}" for name in self.tensor_variables),
                 f"out = forward({', '.join(stopped)})",
                 *map(rules.read_before_change, self.tensor_variables),
-                f"return attach(out, {given})",
+                # Under vmap, StopGradient right on Depend of a constant goes through Python.
+                f"return attach({'out' if results else 'removed_late(out)'}, {given})",
                 attach=attach,
                 forward=forward,
                 **rules.OPERAND_HELPERS,

@@ -192,18 +192,14 @@ def when_eager(forward: Callable[..., Any], rule: Callable[..., Any]) -> Callabl
     return run
 
 
-def _to_twin(twin: Tensor, out: Tensor, dout: Tensor) -> tuple:
-    return (dout,)
-
-
-_joined_in_graph = in_graph(_to_twin, 1, None)
+_joined_in_graph = in_graph(_passed_back, 1, None)
 
 
 def with_slope_of(value: Tensor, twin: Tensor) -> Tensor:
     """``value``, differentiated as ``twin``. A graph does not compute the twin itself."""
     if is_traced():
         return _joined_in_graph(value, twin)
-    return when_eager(functools.partial(_copy_of, _stop_gradient(value)), _to_twin)(twin)
+    return when_eager(functools.partial(_copy_of, _stop_gradient(value)), _passed_back)(twin)
 
 
 class _NeedsGradient(TraceTime):
@@ -229,8 +225,3 @@ def copied(result: Any) -> Any:
         # The CPU has no bfloat16 kernel for Identity.
         return cast(cast(result, ms.float32), ms.bfloat16)
     return _identity(result)
-
-
-def never_constant(x: Tensor) -> Tensor:
-    """Under vmap, Depend on an operator's constant result goes through Python, and is wrong."""
-    return ms.mutable(x) if is_traced() and ops.isconstant(x) else x

@@ -8,7 +8,6 @@ import mindspore as ms
 import numpy as np
 from mindspore import Tensor, ops
 
-from ..compat.rules import never_constant
 from ..dispatch import Checks, Form, Op, kept_wide, operator
 from ..lowering import Device, device_of, prims
 from ..spec import FLOATS, INTEGERS, Function, Spec, Target, is_dynamic, is_empty, sum_dtype
@@ -108,9 +107,7 @@ def _backward(logits: Spec, targets: Function, device: Device) -> Function:
         blank = prims.zeros(prims.shape_of(logits), dtype)
         softmax = _softmax(device.select(everywhere, widen(logits), blank), backend="primitives")
         wanted = device.arange(0, prims.shape_of(logits)[-1], 1) == labels
-        slope = (softmax - prims.cast(wanted, dtype)) * broadcast_like(
-            never_constant(dout[0]), softmax
-        )
+        slope = (softmax - prims.cast(wanted, dtype)) * broadcast_like(dout[0], softmax)
         return narrow(device.select(everywhere, slope, blank)), None, None
 
     def nothing(logits: Tensor, labels: Tensor, mask: Tensor | None, out: Any, dout: Any) -> Any:
