@@ -36,6 +36,7 @@ is_recording: Callable[[], bool] = find(
 # Waits for every queued operator, and raises the error of one that failed.
 synchronize: Callable[[], None] = _executor.sync
 # The same for the operators of a CPU, but an error leaves the gradient in progress as it is.
+# Reading any tensor waits for them all. `runtime.synchronize` logs an error on a CPU.
 _wait = Tensor(0).asnumpy
 
 # Held during each eager call, because MindSpore's dispatch is not thread-safe.
