@@ -52,11 +52,22 @@ def test_slices_read_and_assigned(seed, mode):
     assigned = layers.define(
         f"def run(x):\n    y = x * 1\n    y[{at}] = x[{at}] * 2\n    return y**3"
     )
+    value = ms_ops.value_and_grad(read)(Tensor(x))[0]
+    assert_same(value, x[index] ** 3, 1e-5)
     for function, factor in ((read, counts), (assigned, 1 + 7 * counts)):
         slope, curvature = ms_ops.value_and_grad(ms_ops.grad(function))(Tensor(x))
         assert_same(curvature, 6 * x * factor, 1e-5)
         for found in (slope, ms_ops.grad(function)(Tensor(x))):
             assert_same(found, 3 * x * x * factor, 1e-5)
+
+
+def test_a_cut_on_one_axis_and_a_reversal_on_another(mode):
+    def weighted(x):
+        return x[1:, ::-1] ** 2 * weights
+
+    weights = Tensor([1.0, 2.0, 3.0])
+    for gradient in (ms_ops.grad(weighted), ms_ops.grad(ms_ops.grad(weighted))):
+        assert gradient(ops.ones((2, 3))).tolist() == [[0, 0, 0], [6, 4, 2]]
 
 
 def test_a_stepped_slice_of_a_dynamic_shape(graph_mode):

@@ -69,23 +69,6 @@ def _as_tuple(index: Any) -> tuple:
     return index if isinstance(index, tuple) else (index,)
 
 
-_read = stock("indexing._tensor_getitem_origin")
-
-
-@instead_of("indexing._tensor_getitem_origin")
-def read(self: Tensor, index: Any) -> Tensor:
-    """With a step other than 1, as in ``x[::-1]``, it is 0 or wrong, or it raises."""
-    result = _read(self, index)
-    has_step = any(isinstance(x, slice) and x.step not in (None, 1) for x in _as_tuple(index))
-    if not (has_step and rules.needs_gradient(self) and self.dtype in CONTINUOUS and result.size):
-        return result
-    # MindSpore launches that slice from C++, where no rule can be put in.
-    with observed_by(None):
-        positions = _read(reshape(ops.arange(self.size, dtype=ms.int64), self.shape), index)
-        twin = ops.gather_nd(reshape(self, (-1,)), reshape(positions, (-1, 1)))
-        return rules.with_slope_of(result, reshape(twin, result.shape))
-
-
 def _runs_backwards(item: Any) -> bool:
     return isinstance(item, slice) and isinstance(item.step, int) and item.step < 0
 
@@ -105,11 +88,11 @@ def _mirrored(bound: Any) -> Any:
     return None if bound is None else -1 - bound
 
 
-def _assigned_forwards(assign: Function, x: Tensor, index: Any, value: Any) -> Any:
-    """Assigns to the mirror image of ``x``, where every step is positive."""
+def _in_the_mirror(x: Tensor, index: Any) -> tuple:
+    """The axes to flip, and the index for that image of ``x``, where every step is positive."""
     items = _as_tuple(index)
     if not any([_runs_backwards(item) for item in items]):  # noqa: C419  (A graph needs a list.)
-        return assign(x, index, value)
+        return (), index
     rest = x.ndim - sum([_axes_taken(item) for item in items])
     axes: tuple = ()
     forwards: tuple = ()
@@ -122,6 +105,42 @@ def _assigned_forwards(assign: Function, x: Tensor, index: Any, value: Any) -> A
             )
         forwards = forwards + (item,)
         axis = axis + (rest if _is_ellipsis(item) else _axes_taken(item))
+    return axes, forwards
+
+
+_read = stock("indexing._tensor_getitem_origin")
+_read_tuple = stock("indexing.tensor_index_by_tuple")
+
+
+@instead_of("indexing._tensor_getitem_origin")
+def read(self: Tensor, index: Any) -> Tensor:
+    """With a step other than 1, as in ``x[::-1]``, it is 0 or wrong, or it raises."""
+    has_step = any(isinstance(x, slice) and x.step not in (None, 1) for x in _as_tuple(index))
+    if not has_step:
+        return _read(self, index)
+    with observed_by(None):
+        axes, index = _in_the_mirror(self, index)
+        self = ops.flip(self, axes) if axes else self
+        result = _read(self, index)
+        if not (rules.needs_gradient(self) and self.dtype in CONTINUOUS and result.size):
+            return result
+        # MindSpore launches that slice from C++, where no rule can be put in.
+        positions = _read(reshape(ops.arange(self.size, dtype=ms.int64), self.shape), index)
+        twin = ops.gather_nd(reshape(self, (-1,)), reshape(positions, (-1, 1)))
+        return rules.with_slope_of(result, reshape(twin, result.shape))
+
+
+@instead_of("indexing.tensor_index_by_tuple")
+def read_tuple(data: Tensor, tuple_index: Any) -> Tensor:
+    """With a cut on one axis and a reversal on another, the slice itself is not reversed."""
+    axes, forwards = _in_the_mirror(data, tuple_index)
+    return _read_tuple(ops.flip(data, axes) if axes else data, forwards)
+
+
+def _assigned_forwards(assign: Function, x: Tensor, index: Any, value: Any) -> Any:
+    axes, forwards = _in_the_mirror(x, index)
+    if not axes:
+        return assign(x, index, value)
     mirror = ops.flip(x, axes)
     mirror[forwards] = value
     return ops.flip(mirror, axes)
