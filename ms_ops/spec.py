@@ -115,6 +115,22 @@ class Variable:
 VARIABLE = Variable()
 
 
+def with_extents(value: Any, variable: str) -> Any:
+    """Replaces each number that is known only at run time by an Extent that can compute it."""
+    if isinstance(value, Spec):
+        shape = (
+            Extent(f"shape_of({variable})[{axis}]") if extent == UNKNOWN else extent
+            for axis, extent in enumerate(value.shape)
+        )
+        return Spec(tuple(shape), value.dtype)
+    if isinstance(value, tuple):
+        return tuple(
+            Extent(f"{variable}[{number}]") if item is VARIABLE else item
+            for number, item in enumerate(value)
+        )
+    return value
+
+
 class Target(NamedTuple):
     """Where a call will run."""
 

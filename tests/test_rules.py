@@ -189,6 +189,7 @@ def test_each_replaced_rule_is_compared():
         "GatherDGradV2",
         "MaxPoolGrad",
         "MaxPoolGradWithArgmax",
+        "BatchNormGrad",
         "BatchNormGradExt",
     }
 

@@ -12,7 +12,7 @@ from typing import Any, Callable
 
 from mindspore import nn
 
-from . import autograd, bprops, context, ir, loaded, precision, scopes, substitutes
+from . import autograd, bprops, context, ir, loaded, precision, scopes, shape_calc, substitutes
 from .patches import Patch, Patches
 from .private import find, parser
 from .tracing import Constant
@@ -108,11 +108,13 @@ def _compiling() -> Iterator[_Compile]:
 
 
 @precision.cells_noted()
-@scopes.closed_afterwards()
 def _attempt(compile_graph: Function, *arguments: Any) -> Any:
-    try:
-        with bprops.listed():
+    def once() -> Any:
+        with scopes.closed_afterwards(), bprops.listed():
             return compile_graph(*arguments)
+
+    try:
+        return shape_calc.until_rules_fit(once, _is_ours)
     except RuntimeError as error:
         if "Custom's bprop not defined" in str(error) and loaded.has_native_kernel():
             raise RuntimeError(

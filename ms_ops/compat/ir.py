@@ -59,10 +59,16 @@ def nodes(text: str) -> Iterator[Node]:
     return (Node(*match) for match in _NODE.findall(text))
 
 
+def _subgraphs(text: str) -> dict[str, str]:
+    """By name, and without comments."""
+    body = re.sub(r"\n *#.*", "", text)
+    return dict(re.findall(r"\nsubgraph @([^\s(]+).*?\((.*?\n})", body, re.DOTALL))
+
+
 def nodes_with_orders(text: str) -> Iterator[tuple[Node, int]]:
     """Each node of a graph before autodiff, and how many gradients are taken of it."""
-    body = re.sub(r"\n *#.*", "", text)
-    subgraphs = dict(re.findall(r"\nsubgraph @([^\s(]+).*?\((.*?\n})", body, re.DOTALL))
+    subgraphs = _subgraphs(text)
+    body = "".join(subgraphs.values())
     (entry,) = re.findall(r"IR entry: @(\S+)", text)
     most = body.count("= J(")
     # The gradient of a function that is not named may be that of any.
@@ -77,3 +83,14 @@ def nodes_with_orders(text: str) -> Iterator[tuple[Node, int]]:
                 pending.append(callee)
     for name, subgraph in subgraphs.items():
         yield from ((node, orders.get(name, most) + unplaced) for node in nodes(subgraph))
+
+
+def shape_calc_arities(report: str) -> dict[int, int]:
+    """By the number of its rule: how many operands each ShapeCalc in a failed compile has."""
+    arities = {}
+    for subgraph in _subgraphs(report).values():
+        number = re.search(r"ms_ops_rule_ShapeCalc(\d+)", subgraph)
+        flags = re.search(r"only_depend_shape: [(\[](.*?)[)\]](?:, \w+:|})", subgraph)
+        if number and flags:
+            arities[int(number[1])] = flags[1].count(",") + 1
+    return arities

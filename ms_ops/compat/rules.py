@@ -116,6 +116,53 @@ def in_graph(rule: Callable[..., Any], operands: int, results: int | None) -> Ca
     )
 
 
+def _seeds(packed: tuple, out: tuple, dout: tuple) -> tuple:
+    return ((dout[0], packed[2], dout[2]),)
+
+
+_seeded, _ANCHOR = _RuleCarrier(_seeds), Tensor(0.0, ms.float32)
+_with_cotangents = ops.GradOperation(get_all=True, sens_param=True)
+_of_anchor = ops.GradOperation(get_all=True)
+
+
+class _AreStatic(TraceTime):
+    def when_traced(self, tensors: tuple) -> bool:
+        return all(min(x.shape, default=0) >= 0 for x in tensors)
+
+    def __call__(self, tensors: tuple) -> bool:
+        return True
+
+
+are_static = _AreStatic("ms_ops_are_static")
+
+
+def pullback_in_graph(function: Callable[..., Any], count: int) -> Callable[..., Any]:
+    """Returns ``(*arguments, cotangents) -> gradients``, for a function that returns a tuple.
+
+    MindSpore refuses a cotangent of a dynamic shape. So a rule brings that in, under an anchor.
+    """
+    given = "".join(f"a{number}, " for number in range(count))
+    anchored = source.function(
+        [f"{given}cotangents"],
+        f"return seeded((mutable(anchor), function({given}), cotangents))[0]",
+        seeded=_seeded,
+        mutable=ms.mutable,
+        anchor=_ANCHOR,
+        function=function,
+    )
+    return source.function(
+        [f"{given}cotangents"],
+        "if are_static(cotangents):",
+        f"    return with_cotangents(function)({given}cotangents)",
+        f"return of_anchor(anchored)({given}cotangents)",
+        are_static=are_static,
+        with_cotangents=_with_cotangents,
+        of_anchor=_of_anchor,
+        function=function,
+        anchored=anchored,
+    )
+
+
 class _Saved:
     """The operands and results of one call, for its rule."""
 

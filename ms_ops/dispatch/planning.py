@@ -18,7 +18,14 @@ from mindspore.common import dtype as mstype
 from .. import places
 from ..compat import bytecode, forks, source
 from ..compat.tracing import TraceTime
-from ..spec import UNKNOWN, VARIABLE, Extent, Function, Spec, Variable, described, holds_tensors
+from ..spec import (
+    Function,
+    Spec,
+    Variable,
+    described,
+    holds_tensors,
+    with_extents,
+)
 from . import assembly, choice
 from .op import Composite, Op
 
@@ -118,22 +125,6 @@ def _forget_plans() -> None:
 
 
 forks.on_unusable_child.append(_forget_plans)
-
-
-def with_extents(value: Any, variable: str) -> Any:
-    """Replaces each number that is known only at run time by an Extent that can compute it."""
-    if isinstance(value, Spec):
-        shape = (
-            Extent(f"shape_of({variable})[{axis}]") if extent == UNKNOWN else extent
-            for axis, extent in enumerate(value.shape)
-        )
-        return Spec(tuple(shape), value.dtype)
-    if isinstance(value, tuple):
-        return tuple(
-            Extent(f"{variable}[{number}]") if item is VARIABLE else item
-            for number, item in enumerate(value)
-        )
-    return value
 
 
 def _checked_parameters(name: str, declaration: Any) -> list[inspect.Parameter]:

@@ -5,12 +5,14 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from mindspore import Tensor
+from mindspore import Tensor, ops
 
 from ...spec import Function, Spec
 from .simple import (
     exp,
+    is_static,
     kernels,
+    log,
     number_of,
     ones_where,
     part,
@@ -23,7 +25,7 @@ from .simple import (
     where,
     with_slope_of,
 )
-from .table import EVERYWHERE, ON_CPU, by_hand, is_switched_on, linear, written
+from .table import EVERYWHERE, ON_CPU, by_hand, instead_of, is_switched_on, linear, stock, written
 
 SELU_SCALE, SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 _ROOT_2_OVER_PI, _ROOT_HALF = math.sqrt(2 / math.pi), math.sqrt(0.5)
@@ -99,6 +101,18 @@ def _hardswish(dy: Tensor, x: Tensor) -> Tensor:
 def _prelu(dy: Tensor, x: Tensor, weight: Tensor) -> tuple:
     slopes = reshape(weight, (-1,) + (1,) * (len(x.shape) - 2))
     return select(x > 0, dy, dy * slopes), sum_to(where(x <= 0, dy * x), slopes)
+
+
+_stock_logit = stock("ops.logit")
+
+
+@instead_of("ops.logit", 2)
+def logit(input: Tensor, eps: Any = None) -> Tensor:
+    """With a dynamic axis, the kernel writes past its result."""
+    if is_static(input):
+        return _stock_logit(input, eps)
+    chance = input if eps is None or eps < 0 else ops.clamp(input, eps, 1 - eps)
+    return log(chance / (1 - chance))
 
 
 @written("LogitGrad")

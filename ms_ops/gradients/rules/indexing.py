@@ -128,13 +128,3 @@ def _masked_scatter(x: Spec, mask: Spec, source: Spec, out: Spec) -> Function:
         return sum_to(where(ops.logical_not(chosen), dout), x), zeros_like(mask), of_source
 
     return bprop
-
-
-@by_hand("ShapeCalc")
-def _shapes(first: Any, second: Any, out: Any) -> Function:
-    """Under dynamic shapes, the rules of broadcasts and reductions find their axes with this."""
-
-    def bprop(first: Any, second: Any, out: Any, dout: Any) -> tuple:
-        return ()
-
-    return bprop

@@ -13,8 +13,10 @@ from .scans import products_of_others
 from .simple import (
     absolute,
     add_up,
+    arange,
     expand,
     gather,
+    is_static,
     kernels,
     nan_where,
     reciprocal_or_zero,
@@ -130,26 +132,33 @@ def _where_needed(numerator: Tensor, denominator: Tensor, is_needed: Tensor) -> 
     return numerator * reciprocal_or_zero(denominator) + nan_where(is_lost, numerator)
 
 
-def _tall_svd_backward(
-    s: Tensor, u: Tensor, v: Tensor, ds: Tensor, du: Tensor, dv: Tensor
-) -> Tensor:
-    """For a matrix with no more columns than rows. ``u`` may have all its columns."""
+def _off_the_span(s: Tensor, outside: Tensor, v: Tensor) -> Tensor:
+    """The part of the gradient that turns the other side's vectors out of their span."""
+    return _product(_where_needed(outside, expand(s, -2), outside != 0), swap_last(v))
+
+
+def _svd_backward(out: tuple, dout: tuple, is_full: bool, is_tall: bool, is_wide: bool) -> Tensor:
+    """If ``is_full``, ``u`` has more columns than there are singular values."""
+    (s, u, v), (ds, du, dv) = out, dout
     count = s.shape[-1]
     row, column = expand(s, -2), expand(s, -1)
-    left, d_left = u[..., :count], du[..., :count]
+    left, d_left = (u[..., :count], du[..., :count]) if is_full else (u, du)
     in_u, in_v = _product(swap_last(left), d_left), _product(swap_last(v), dv)
     # The vectors of equal values have no derivative.
     turns = absolute(stop(in_u)) + absolute(stop(in_v))
-    is_turned = (turns + swap_last(turns)) * (1 - ops.eye(count, dtype=s.dtype)) > 0
+    places = arange(0, count, 1)
+    is_turned = ops.logical_and(turns + swap_last(turns) > 0, expand(places, 1) != places)
     skew = (in_u - swap_last(in_u)) * row + column * (in_v - swap_last(in_v))
     middle = _where_needed(skew, row * row - column * column, is_turned)
+    dx = _product(left * expand(ds, -2) + _product(left, middle), swap_last(v))
     outside = d_left - _product(left, in_u)
-    if u.shape[-1] != count:
+    if is_full:
         outside = outside - _product(u[..., count:], _product(swap_last(du[..., count:]), left))
-    spanned = left * expand(ds, -2) + _product(left, middle)
-    if u.shape[-2] != count:
-        spanned = spanned + _where_needed(outside, row, outside != 0)
-    return _product(spanned, swap_last(v))
+    if is_tall:
+        dx = dx + _off_the_span(s, outside, v)
+    if is_wide:
+        dx = dx + swap_last(_off_the_span(s, dv - _product(v, in_v), left))
+    return dx
 
 
 @by_hand("Svd", replaces=ON_CPU.wrong(1))
@@ -159,11 +168,22 @@ def _svd(x: Spec, is_full: bool, has_vectors: bool, out: Any) -> Function:
 
     def bprop(x: Tensor, is_full: bool, has_vectors: bool, out: tuple, dout: tuple) -> tuple:
         if not has_vectors:
-            _, u, v = thin(x)
-            return (_product(u * expand(dout[0], -2), swap_last(v)),)
-        if x.shape[-2] >= x.shape[-1]:
-            return (_tall_svd_backward(out[0], out[1], out[2], dout[0], dout[1], dout[2]),)
-        return (swap_last(_tall_svd_backward(out[0], out[2], out[1], dout[0], dout[2], dout[1])),)
+            (_, u, v), ds = thin(x), dout[0]
+            if not is_static(x):
+                # The kernel then declares results of unknown rank.
+                u, ds = reshape(u, x.shape[:-1] + (-1,)), reshape(ds, x.shape[:-2] + (-1,))
+                v = reshape(v, x.shape[:-2] + (x.shape[-1], -1))
+            return (_product(u * expand(ds, -2), swap_last(v)),)
+        rows, columns = x.shape[-2], x.shape[-1]
+        if not (is_full or ops.isconstant((rows, columns))):
+            # A graph with a branch has no second derivative.
+            return (_svd_backward(out, dout, False, True, True),)
+        if rows == columns:
+            return (_svd_backward(out, dout, False, False, False),)
+        if rows > columns:
+            return (_svd_backward(out, dout, is_full, True, False),)
+        swapped, of_swapped = (out[0], out[2], out[1]), (dout[0], dout[2], dout[1])
+        return (swap_last(_svd_backward(swapped, of_swapped, is_full, True, False)),)
 
     return bprop
 

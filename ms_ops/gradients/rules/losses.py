@@ -105,7 +105,8 @@ def _absolute_error(dy: Tensor, x: Tensor, target: Tensor, reduction: int) -> Te
 @written("SmoothL1LossGrad")
 def _smooth_l1(x: Tensor, target: Tensor, dy: Tensor, beta: float, reduction: int) -> Tensor:
     error = x - target
-    slope = select(absolute(error) < beta, error / beta, sign(error)) if beta else sign(error)
+    # With a beta of 0 no quotient is chosen, and each must still be finite.
+    slope = select(absolute(error) < beta, error / (beta + 1e-30), sign(error))
     return slope * _for_each(dy, error, reduction)
 
 

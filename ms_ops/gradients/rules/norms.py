@@ -11,7 +11,7 @@ from typing import Any
 from mindspore import Tensor, ops
 
 from ...compat import rules
-from ...spec import Function, Spec
+from ...spec import Function, Spec, is_dynamic
 from .simple import (
     kernels,
     mean,
@@ -30,7 +30,6 @@ from .table import (
     EVERYWHERE,
     ON_CPU,
     Attributes,
-    all_gradients,
     by_hand,
     derived,
     is_switched_on,
@@ -146,6 +145,27 @@ def _batch_norm_backward(
     return dx, reshape(dgamma, (-1,)), reshape(dbeta, (-1,))
 
 
+def _batch_norm_once(
+    dy: Tensor,
+    x: Tensor,
+    gamma: Tensor,
+    centre: Tensor,
+    variance: Tensor,
+    reserve: Any,
+    is_training: bool,
+    epsilon: float,
+    layout: int,
+) -> tuple:
+    channel = len(x.shape) - 1 if layout == _NHWC else 1
+    return _batch_norm_backward(dy, x, gamma, (centre, variance), is_training, epsilon, channel)
+
+
+written("BatchNormGrad", replaces=ON_CPU.wrong(2, lambda node: is_dynamic(*node.shapes)))(
+    _batch_norm_once
+)
+_through_batch_norm = rules.pullback_in_graph(_batch_norm_once, 9)
+
+
 @written("BatchNormGradGrad")
 def _batch_norm_twice(
     x: Tensor,
@@ -160,12 +180,19 @@ def _batch_norm_twice(
     epsilon: float,
     layout: int,
 ) -> tuple:
-    channel = len(x.shape) - 1 if layout == _NHWC else 1
-
-    def once(x: Tensor, dy: Tensor, gamma: Tensor) -> tuple:
-        return _batch_norm_backward(dy, x, gamma, (centre, variance), is_training, epsilon, channel)
-
-    return all_gradients(once)(x, dy, gamma, (of_dx, of_dgamma, of_dbeta))
+    found = _through_batch_norm(
+        dy,
+        x,
+        gamma,
+        centre,
+        variance,
+        None,
+        is_training,
+        epsilon,
+        layout,
+        (of_dx, of_dgamma, of_dbeta),
+    )
+    return found[1], found[0], found[2]
 
 
 @written("BatchNormGradExt", replaces=EVERYWHERE)

@@ -9,8 +9,9 @@ import numpy as np
 from mindspore import Tensor, ops
 
 from ...compat import context
-from ...spec import Function, Spec
+from ...spec import Function, Shape, Spec, is_dynamic
 from .simple import (
+    arange,
     cast,
     gather,
     gather_elements,
@@ -85,25 +86,48 @@ def _unpooled(x: Tensor, positions: Tensor, shape: tuple, axes: int) -> Tensor:
     )
 
 
-def _windows(length: int, count: int, size: int, stride: int, before: int, gap: int = 1) -> Any:
+def _windows(numbers: Function, length: int, count: int, geometry: tuple) -> Any:
     """(count, size). A position in the padding repeats a real one, which changes no maximum."""
-    taps = np.arange(count)[:, None] * stride + np.arange(size) * gap - before
-    is_real = (taps >= 0) & (taps < length)
-    return np.where(is_real, taps, taps[np.arange(count), is_real.argmax(1)][:, None])
+    size, stride, before, gap = geometry
+    if before is None:
+        # A graph has no max() of extents that it does not know.
+        excess = numbers(0, 1, 1) + (count - 1) * stride + size - length
+        before = excess * (excess > 0) // 2
+    starts = numbers(0, count, 1).reshape(-1, 1) * stride - before
+    taps = starts + numbers(0, size, 1) * gap
+    first = starts + (starts % gap - starts) * (starts < 0)
+    return first + (taps - first) * (taps >= 0) * (taps < length)
 
 
-def _at_searched_maxima(x: Spec, rows: np.ndarray, columns: np.ndarray) -> Function:
-    """Returns ``(cotangent, x) -> that at each window's maximum``. Ties go to the first."""
-    table = rows[:, None, :, None] * x.shape[-1] + columns[:, None, :]
-    windows = Tensor(table.reshape(len(rows) * len(columns), -1), ms.int32)
-    starts = Tensor(np.arange(0, table.size, windows.shape[1]), ms.int32)
-    positions, first_maximum = Tensor(table.ravel(), ms.int32), kernels.ArgMaxWithValue(-1)
-    area, counts = x.shape[-2] * x.shape[-1], (len(rows), len(columns))
+def _window_table(numbers: Function, sizes: tuple, counts: tuple, geometries: tuple) -> tuple:
+    """The places of each window in a plane, and where each window starts in that table."""
+    rows = _windows(numbers, sizes[0], counts[0], geometries[0])
+    columns = _windows(numbers, sizes[1], counts[1], geometries[1])
+    high, wide = geometries[0][0], geometries[1][0]
+    table = rows.reshape(-1, 1, high, 1) * sizes[1] + columns.reshape(-1, 1, wide)
+    starts = numbers(0, counts[0] * counts[1], 1) * (high * wide)
+    return table.reshape(-1, high * wide), starts
 
-    def adjoint(cotangent: Tensor, x: Tensor) -> Tensor:
-        chosen = first_maximum(gather(reshape(stop(x), (-1, area)), windows, 1))[0]
-        found = gather(positions, cast(chosen, ms.int32) + starts, 0)
-        return at_maxima(cotangent, reshape(found, shape_of(x)[:-2] + counts), 2)
+
+def _at_searched_maxima(x: Shape, y: Shape, geometries: tuple) -> Function:
+    """Returns ``(cotangent, x, y) -> that at each window's maximum``. Ties go to the first.
+
+    An axis's geometry is (size, stride, padding before, dilation). None pads as "same" does.
+    """
+    first_maximum, known = kernels.ArgMaxWithValue(-1), None
+    if not is_dynamic(x[-2:], y[-2:]):
+        known = tuple(
+            Tensor(n, ms.int32) for n in _window_table(np.arange, x[-2:], y[-2:], geometries)
+        )
+
+    def adjoint(cotangent: Tensor, x: Tensor, y: Tensor) -> Tensor:
+        sizes, counts = shape_of(x)[-2:], shape_of(y)[-2:]
+        windows, starts = (
+            _window_table(arange, sizes, counts, geometries) if known is None else known
+        )
+        chosen = first_maximum(gather(reshape(stop(x), (-1, sizes[0] * sizes[1])), windows, 1))[0]
+        found = gather(reshape(windows, (-1,)), cast(chosen, starts.dtype) + starts, 0)
+        return at_maxima(cotangent, reshape(found, shape_of(y)), 2)
 
     return adjoint
 
@@ -112,9 +136,9 @@ def _by_mask(
     x: Any, dy: Any, mask: Any, size: Any, stride: Any, pad: Any, dilation: Any, ceil: bool, _: Any
 ) -> tuple:
     """The layout of the mask is CANN's own, and the earlier chips have no pool with indices."""
-    pairs = ((tuple(np.atleast_1d(n)) * 2)[-2:] for n in (size, stride or size, pad, dilation))
-    axes = zip(x.shape[-2:], dy.shape[-2:], *pairs)
-    return _at_searched_maxima(x, *(_windows(*axis) for axis in axes)), x
+    given = size, stride or size, pad, dilation
+    pairs = ((tuple(np.atleast_1d(n).tolist()) * 2)[-2:] for n in given)
+    return _at_searched_maxima(x.shape, dy.shape, tuple(zip(*pairs))), x, dy
 
 
 linear("MaxPoolGradWithMask", _by_mask)
@@ -122,24 +146,18 @@ linear("MaxPoolGradWithMask", _by_mask)
 
 def _by_search(x: Spec, y: Spec, dy: Spec, *, attributes: Attributes) -> tuple:
     """MaxPool keeps no indices."""
-
-    def windows(length: int, count: int, size: int, stride: int) -> np.ndarray:
-        before = max((count - 1) * stride + size - length, 0) // 2
-        return _windows(length, count, size, stride, before)
-
     is_nhwc = attributes.get("format") not in (number_of("MaxPool", "data_format", "NCHW"), "NCHW")
-    if not is_nhwc:
-        axes = x.shape[2:], y.shape[2:], attributes["kernel_size"][2:], attributes["strides"][2:]
-        return _at_searched_maxima(x, *map(windows, *axes)), x
-    axes = x.shape[1:3], y.shape[1:3], attributes["kernel_size"][1:3], attributes["strides"][1:3]
-    planes = Spec(tuple(x.shape[n] for n in (0, 3, 1, 2)), x.dtype)
-    search = _at_searched_maxima(planes, *map(windows, *axes))
+    plane = slice(1, 3) if is_nhwc else slice(2, 4)
+    pairs = zip(attributes["kernel_size"][plane], attributes["strides"][plane])
+    geometries = tuple((size, stride, None, 1) for size, stride in pairs)
+    search = _at_searched_maxima(x.shape[plane], y.shape[plane], geometries)
 
-    def channels_last(cotangent: Tensor, x: Tensor) -> Tensor:
-        found = search(transpose(cotangent, (0, 3, 1, 2)), transpose(x, (0, 3, 1, 2)))
+    def channels_last(cotangent: Tensor, x: Tensor, y: Tensor) -> Tensor:
+        order = (0, 3, 1, 2)
+        found = search(transpose(cotangent, order), transpose(x, order), transpose(y, order))
         return transpose(found, (0, 2, 3, 1))
 
-    return channels_last, x
+    return channels_last if is_nhwc else search, x, y
 
 
 linear("MaxPoolGrad", _by_search, replaces=ON_CPU)

@@ -10,7 +10,7 @@ from ...compat import rules
 from ...compat.tensors import unchanged
 from ...spec import Function, Spec, is_dynamic
 from .simple import expand, kernels, part, reshape, sigmoid, stop, tanh
-from .table import ON_CPU, Attributes, all_gradients, by_hand, derived, kernel
+from .table import ON_CPU, Attributes, by_hand, derived, kernel
 
 _times_transposed, _joined = kernels.MatMul(False, True), kernels.Concat(0)
 
@@ -32,10 +32,13 @@ def _lstm(x: Tensor, h: Tensor, c: Tensor, weights: Tensor) -> tuple:
     return _joined(outputs), expand(h, 0), expand(c, 0)
 
 
+_through_lstm = rules.pullback_in_graph(_lstm, 4)
+
+
 def _lstm_backward(
     x: Tensor, h: Tensor, c: Tensor, weights: Tensor, dy: Tensor, dh: Tensor, dc: Tensor
 ) -> tuple:
-    return all_gradients(_lstm)(x, h, c, weights, (dy, dh, dc))
+    return _through_lstm(x, h, c, weights, (dy, dh, dc))
 
 
 def _as_they_are(gradients: tuple, *operands: Tensor) -> tuple:
@@ -48,7 +51,7 @@ def _fused(
 ) -> Function:
     backward = kernel("LSTMGrad", attributes)
     # nn.LSTM calls this operator once for each layer and direction.
-    is_plain = h.shape[0] == 1 and not attributes.get("proj_size") and not is_dynamic(x.shape)
+    is_plain = h.shape[0] == 1 and not attributes.get("proj_size") and not is_dynamic(x.shape[::2])
     rule = derived(_lstm_backward, (x, h, c, weights, *out[:3]), (x, h, c, weights))
     with_rule = rules.in_graph(rule, 7, 4) if is_plain else _as_they_are
     hidden = stop if is_plain else unchanged

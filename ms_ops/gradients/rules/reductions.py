@@ -9,7 +9,6 @@ import math
 from typing import Any
 
 import mindspore as ms
-import numpy as np
 from mindspore import Tensor, ops
 
 from ...compat import context
@@ -18,6 +17,7 @@ from ...spec import Function, Spec
 from .simple import (
     absolute,
     add_up,
+    arange,
     cast,
     expand,
     gather,
@@ -202,16 +202,11 @@ def _pdist(x: Spec, out: Spec, *, attributes: Attributes) -> Function:
     return bprop
 
 
-@ops.constexpr
-def _pairs(count: int) -> tuple:
-    return tuple(Tensor(side, ms.int32) for side in np.triu_indices(count, 1))
-
-
 @written("PdistGrad")
 def _pdist_grad(dy: Tensor, x: Tensor, distances: Tensor, *, p: float) -> Tensor:
-    first, second = _pairs(x.shape[0])
-    pulls = _pull(gather(x, first, 0) - gather(x, second, 0), distances, dy, p)
-    count = x.shape[0]
-    return ops.unsorted_segment_sum(pulls, first, count) - ops.unsorted_segment_sum(
-        pulls, second, count
-    )
+    rows = arange(0, x.shape[0], 1)
+    low, high = ops.minimum(expand(rows, 1), rows), ops.maximum(expand(rows, 1), rows)
+    is_pair = ones_where(low != high, low)
+    places = (low * (2 * x.shape[0] - low - 3) // 2 + high - 1) * is_pair
+    shares = gather(dy, places, 0) * cast(is_pair, dy.dtype)
+    return add_up(_pull(expand(x, 1) - x, gather(distances, places, 0), shares, p), 1)

@@ -7,6 +7,7 @@ from typing import Any
 import mindspore as ms
 from mindspore import Tensor, ops
 
+from ...compat.rules import in_graph, pullback_in_graph
 from ...spec import UNKNOWN_RANK, Function, Spec
 from .simple import (
     absolute,
@@ -14,15 +15,18 @@ from .simple import (
     cast,
     floor,
     gather_elements,
+    is_static,
     kernels,
     number_of,
     ones_where,
     part,
     reshape,
+    shape_of,
     stop,
     where,
+    zeros_like,
 )
-from .table import ON_CPU, Attributes, all_gradients, by_hand, kernel, linear, written
+from .table import ON_CPU, Attributes, by_hand, kernel, linear, written
 
 _COORDINATES = {
     number_of("ResizeLinear1D", "coordinate_transformation_mode", name): name
@@ -97,10 +101,18 @@ linear(
 
 @by_hand("MirrorPad", replaces=ON_CPU)
 def _mirror_pad(x: Spec, padding: Any, out: Spec, *, attributes: Attributes) -> Function:
-    backward = kernel("MirrorPadGrad", attributes)
+    pad, backward = kernel("MirrorPad", attributes), kernel("MirrorPadGrad", attributes)
+
+    def padded(dy: Tensor, padding: Tensor, out: Tensor, dout: Tensor) -> tuple:
+        return pad(dout, padding), zeros_like(padding)
+
+    with_rule = in_graph(padded, 2, None)
 
     def bprop(x: Tensor, padding: Any, out: Tensor, dout: Tensor) -> tuple:
-        return (backward(dout, padding),)
+        if is_static(x):
+            return (backward(dout, padding),)
+        # Under dynamic shapes, the kernel declares the padded shape for its result.
+        return (with_rule(reshape(stop(backward(dout, padding)), shape_of(x)), dout, padding),)
 
     return bprop
 
@@ -156,13 +168,14 @@ def _clipped(x: Tensor, high: int) -> Tensor:
 def _source_coordinate(t: Tensor, size: int, padding: int, aligned: bool) -> Tensor:
     t = (t + 1) * ((size - 1) / 2) if aligned else (t + 1) * (size / 2) - 0.5
     span, low = (size - 1, 0.0) if aligned else (size, -0.5)
-    if padding == _REFLECTION and span:
-        distance = absolute(t - low)
+    if padding == _REFLECTION:
+        # With a single pixel any span will do, since the coordinate is clipped to that.
+        span, distance = span + 1 // (span + 1), absolute(t - low)
         t = span - absolute(distance - stop(floor(distance / (2 * span))) * (2 * span) - span) + low
     return t if padding == _ZEROS else _clipped(t, size - 1)
 
 
-def _sampled(x: Tensor, grid: Tensor, mode: int, padding: int, aligned: bool) -> Tensor:
+def _sampled(x: Tensor, grid: Tensor, mode: int, padding: int, aligned: bool) -> tuple:
     """(batch, channels, points), as a weighted sum over the corners round each point."""
     sizes = x.shape[2:]
     points, flat = reshape(grid, (x.shape[0], 1, -1, len(sizes))), reshape(x, x.shape[:2] + (-1,))
@@ -183,7 +196,10 @@ def _sampled(x: Tensor, grid: Tensor, mode: int, padding: int, aligned: bool) ->
     for index, weight in corners:
         everywhere = broadcast(index, x.shape[:2] + index.shape[2:])
         result = result + gather_elements(flat, 2, everywhere) * weight
-    return result
+    return (result,)
+
+
+_through_sampling = pullback_in_graph(_sampled, 5)
 
 
 @written("GridSampler2DGrad", "GridSampler3DGrad")
@@ -192,8 +208,5 @@ def _grid_sample(
 ) -> tuple:
     if mode != _LINEAR and mode != _NEAREST:
         raise ValueError("A second derivative of grid_sample needs mode='bilinear' or 'nearest'.")
-
-    def forward(x: Tensor, grid: Tensor) -> Tensor:
-        return _sampled(x, grid, mode, padding, aligned)
-
-    return all_gradients(forward)(x, grid, reshape(dy, x.shape[:2] + (-1,)))
+    cotangent = reshape(dy, x.shape[:2] + (-1,))
+    return _through_sampling(x, grid, mode, padding, aligned, (cotangent,))

@@ -8,7 +8,7 @@ from mindspore import Tensor, ops
 
 from ...spec import COMPLEX, Function, Spec
 from .simple import kernels, ones_where
-from .table import ON_CPU, by_hand, instead_of, linear
+from .table import ON_CPU, by_hand, instead_of, linear, stock
 
 _joined, _real, _imaginary = ops.Complex(), ops.Real(), ops.Imag()
 
@@ -45,6 +45,15 @@ def _conjugate(z: Tensor) -> Tensor:
 def _other_way(norm: Any) -> str:
     """The norm under which a transform in the other direction has the same scale."""
     return "backward" if norm == "forward" else "ortho" if norm == "ortho" else "forward"
+
+
+_rfft = stock("ops.rfft")
+
+
+@instead_of("ops.rfft", 2)
+def rfft(input: Tensor, n: Any = None, dim: int = -1, norm: Any = None) -> Tensor:
+    """Along a dynamic axis, the transform itself is wrong."""
+    return _rfft(input, input.shape[dim] if n is None else n, dim, norm)
 
 
 @instead_of("ops.hfft")

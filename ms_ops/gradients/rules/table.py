@@ -15,9 +15,9 @@ from typing import Any, Callable, NamedTuple
 import mindspore as ms
 from mindspore import ops
 
-from ...compat import bprops, ir, loaded, source, substitutes, tensors
+from ...compat import bprops, ir, loaded, rules, shape_calc, source, substitutes, tensors
 from ...compat.tracing import Constant, TraceTime
-from ...spec import HALVES, Function, Spec, Variable, described
+from ...spec import HALVES, Extent, Function, Spec, Variable, described, is_dynamic, with_extents
 
 Attributes = dict[str, Any]
 # (attributes, the operands as Specs and constants, the result) -> the bprop for them
@@ -72,9 +72,6 @@ ON_CPU, ON_ASCEND = Replaces(("CPU",)), Replaces(("Ascend",))
 EVERYWHERE = Replaces(("CPU", "Ascend", "GPU"))
 REPLACED: dict[str, Replaces] = {}
 
-all_gradients = ops.GradOperation(get_all=True, sens_param=True)
-_of_a_sum = ops.GradOperation(get_all=True)
-
 
 class _Planner(TraceTime):
     def __init__(self, name: str, plan: Plan, attributes: Attributes | None) -> None:
@@ -93,6 +90,15 @@ def _names(count: int) -> list[str]:
     return [f"a{number}" for number in range(count)]
 
 
+def _planned(name: str, count: int, plan: Plan, attributes: Attributes | None) -> Function:
+    given = ", ".join(_names(count))
+    return source.function(
+        [*_names(count), "out", "dout"],
+        f"return planner({given}, out)({given}, out, dout)",
+        planner=_Planner(name, plan, attributes),
+    )
+
+
 def _declare(
     name: str,
     count: int,
@@ -101,16 +107,10 @@ def _declare(
     fault: str | None,
     replaces: Replaces | None = None,
 ) -> None:
-    given = ", ".join(_names(count))
-
     def getter(attributes: Attributes | None) -> Function | None:
         if needs_attributes and attributes is None:
             return None
-        return source.function(
-            [*_names(count), "out", "dout"],
-            f"return planner({given}, out)({given}, out, dout)",
-            planner=_Planner(name, plan, attributes),
-        )
+        return _planned(name, count, plan, attributes)
 
     if replaces:
         REPLACED[name] = replaces
@@ -128,6 +128,12 @@ def _parameters(function: Function) -> tuple[list[str], list[str]]:
     )
 
 
+def _varies(operand: Any) -> bool:
+    """Whether an operand is known only when the graph runs."""
+    is_varying = isinstance(operand, (Spec, Variable))
+    return is_varying or (isinstance(operand, tuple) and any(map(_varies, operand)))
+
+
 def _bprop(
     operands: Sequence[Any], gradients: dict[int, str], *lines: str, **helpers: Any
 ) -> Function:
@@ -140,7 +146,7 @@ def _bprop(
         if isinstance(operand, Spec):
             maker = "no_gradient" if operand.dtype in tensors.ZEROS_LIKE_DTYPES else "zeros_like"
             return f"{maker}({name})"
-        if isinstance(operand, tuple) and any(isinstance(x, (Spec, Variable)) for x in operand):
+        if isinstance(operand, tuple) and _varies(operand):
             return source.as_tuple(zeros(f"{name}[{n}]", x) for n, x in enumerate(operand))
         return "0" if isinstance(operand, Variable) else name
 
@@ -151,8 +157,19 @@ def _bprop(
         f"return {source.as_tuple(results)}",
         no_gradient=tensors.no_gradient,
         zeros_like=tensors.zeros_like,
+        shape_of=tensors.shape_of,
         **helpers,
     )
+
+
+def _of_shape_calc(_: Attributes | None) -> Function:
+    number, count = shape_calc.next_rule()
+    return _planned(
+        f"ShapeCalc{number}", count, lambda _, operands, out: _bprop(operands, {}), None
+    )
+
+
+bprops.register("ShapeCalc", _of_shape_calc)
 
 
 def linear(name: str, adjoint: Function, **options: Any) -> None:
@@ -164,25 +181,34 @@ def linear(name: str, adjoint: Function, **options: Any) -> None:
     parameters, attribute_names = _parameters(adjoint)
 
     def plan(attributes: Attributes, operands: tuple, _: Any) -> Function:
-        operator, *others = adjoint(*operands, **dict.fromkeys(attribute_names, attributes))
-        variables = {id(x): f"a{n}" for n, x in enumerate(operands) if isinstance(x, Spec)}
-        constants = {f"c{n}": x for n, x in enumerate(others) if id(x) not in variables}
-        given = "".join(f", {variables.get(id(x), f'c{n}')}" for n, x in enumerate(others))
-        gradient = {parameters.index("dy"): f"operator(dout{given})"}
+        seen = [
+            with_extents(x, f"a{n}") if isinstance(x, Spec) else x for n, x in enumerate(operands)
+        ]
+        operator, *others = adjoint(*seen, **dict.fromkeys(attribute_names, attributes))
+        variables = {id(x): f"a{n}" for n, x in enumerate(seen) if _varies(x)}
+        constants: dict[str, Any] = {}
+
+        def expression(item: Any) -> str:
+            if id(item) in variables or isinstance(item, Extent):
+                return variables.get(id(item)) or item.source
+            if isinstance(item, tuple) and any(isinstance(n, Extent) for n in item):
+                return source.as_tuple(map(expression, item))
+            constants[name := f"c{len(constants)}"] = item
+            return name
+
+        given = ", ".join(["dout", *map(expression, others)])
+        gradient = {parameters.index("dy"): f"operator({given})"}
         return _bprop(operands, gradient, operator=operator, **constants)
 
     _declare(name, len(parameters), plan, bool(attribute_names), None, **options)
 
 
-def _is_static(spec: Spec) -> bool:
-    return min(spec.shape, default=0) >= 0
-
-
 def derived(function: Function, operands: tuple, result: Any, **keywords: Any) -> Function:
     """The bprop of a kernel that gives ``result``, by differentiating ``function`` in its place."""
     positions = [n for n, operand in enumerate(operands) if isinstance(operand, Spec)]
-    variables = [f"a{n}" for n in positions]
-    helpers = {f"a{n}": x for n, x in enumerate(operands) if n not in positions}
+    # Sizes that are known only at run time are passed on, like the tensors.
+    passed = positions + [n for n, x in enumerate(operands) if n not in positions and _varies(x)]
+    helpers = {f"a{n}": x for n, x in enumerate(operands) if n not in passed}
     given = [
         f"cast(a{n}, wide)" if n in positions and x.dtype in HALVES else f"a{n}"
         for n, x in enumerate(operands)
@@ -191,13 +217,13 @@ def derived(function: Function, operands: tuple, result: Any, **keywords: Any) -
     specs = result if is_tuple else (result,)
     # A kernel may leave empty a result that nobody asked for.
     kept = [n for n, spec in enumerate(specs) if math.prod(spec.shape)]
-    parts = []
-    for n in kept:
-        part = f"found[{n}]" if is_tuple else "found"
-        part = f"reshape({part}, {specs[n].shape})" if _is_static(specs[n]) else part
-        parts.append(f"cast({part}, dtypes[{n}])")
+    cotangents = [f"dout[{n}]" if is_tuple else "dout" for n in kept]
+    parts = (
+        f"cast(reshape({f'found[{n}]' if is_tuple else 'found'}, shapes[{at}]), dtypes[{n}])"
+        for at, n in enumerate(kept)
+    )
     kernel = source.function(
-        variables,
+        [*(f"a{n}" for n in passed), "shapes"],
         f"found = function({', '.join([*given, *(f'{key}={key}' for key in keywords)])})",
         f"return {source.as_tuple(parts)}",
         function=function,
@@ -208,33 +234,20 @@ def derived(function: Function, operands: tuple, result: Any, **keywords: Any) -
         **helpers,
         **keywords,
     )
-    cotangents = source.as_tuple(f"dout[{n}]" if is_tuple else "dout" for n in kept)
+    is_static = not is_dynamic(*(spec.shape for spec in specs))
+    shapes = (
+        str(tuple(specs[n].shape for n in kept))
+        if is_static
+        else source.as_tuple(f"shape_of({x})" for x in cotangents)
+    )
     # MindSpore would leave out the gradient of a constant tensor.
-    mutables = "".join(f"mutable({x}), " for x in variables)
-    if not all(map(_is_static, specs)):
-        # A cotangent may not have a dynamic shape, so its product with the result is summed.
-        terms = (f"total(found[{at}] * dout[{at}], ())" for at in range(len(kept)))
-        paired = source.function(
-            [*variables, "dout"],
-            f"found = kernel({', '.join(variables)})",
-            f"return {' + '.join(f'cast({term}, wide)' for term in terms)}",
-            kernel=kernel,
-            cast=tensors.cast,
-            total=ops.ReduceSum(),
-            wide=ms.float64 if any(spec.dtype == ms.float64 for spec in specs) else ms.float32,
-        )
-        gradients = {n: f"found[{number}]" for number, n in enumerate(positions)}
-        line = f"found = differentiate(paired)({mutables}{cotangents})"
-        return _bprop(
-            operands, gradients, line, differentiate=_of_a_sum, mutable=ms.mutable, paired=paired
-        )
+    variables = "".join(f"mutable(a{n}), " if n in positions else f"a{n}, " for n in passed)
     return _bprop(
         operands,
         {n: f"found[{number}]" for number, n in enumerate(positions)},
-        f"found = differentiate(kernel)({mutables}{cotangents})",
-        differentiate=all_gradients,
+        f"found = pullback({variables}{shapes}, {source.as_tuple(cotangents)})",
+        pullback=rules.pullback_in_graph(kernel, len(passed) + 1),
         mutable=ms.mutable,
-        kernel=kernel,
     )
 
 
