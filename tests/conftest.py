@@ -19,7 +19,7 @@ import pytest
 from mindspore.ops.primitive import _pynative_executor
 
 from ms_ops.backends import library
-from ms_ops.gradients import graphs
+from ms_ops.compat import compiles as compat_compiles
 
 from . import subset
 
@@ -112,9 +112,15 @@ def backend(request):
 
 @pytest.fixture
 def compiles(monkeypatch):
-    """Grows by one for each graph that a nested gradient makes."""
-    made, original = [], graphs.Graph.__init__
-    monkeypatch.setattr(graphs.Graph, "__init__", lambda *a: made.append(1) or original(*a))
+    """Grows by one for each compile of a graph that a nested gradient makes."""
+    made, original = [], compat_compiles._attempt
+
+    def attempt(compile_graph, executor, function, *others):
+        if getattr(function, "__name__", "").startswith("graph"):
+            made.append(function)
+        return original(compile_graph, executor, function, *others)
+
+    monkeypatch.setattr(compat_compiles, "_attempt", attempt)
     return made
 
 

@@ -6,7 +6,6 @@ import functools
 import random
 import threading
 import types
-import warnings
 
 import mindspore as ms
 import numpy as np
@@ -18,7 +17,7 @@ from mindspore.ops.operations.nn_ops import FractionalAvgPool
 import ms_ops
 from ms_ops.compat import eager
 from ms_ops.compat.observer import observed_by, observer
-from ms_ops.gradients import graphs, in_place
+from ms_ops.gradients import in_place
 
 X = np.array([[0.6, 1.1, 0.8], [1.3, 0.7, 0.9]])
 DIRECTION = np.array([[0.3, -0.5, 0.4], [0.2, 0.6, -0.1]])
@@ -317,21 +316,9 @@ def test_a_number_read_on_the_host_is_a_constant_and_needs_no_compile(compiles):
     assert not compiles
 
 
-@pytest.mark.filterwarnings("ignore:The nested gradient")
 def test_each_constant_of_an_operator_tells_graphs_apart():
     for axis, power in ((0, 3), (1, 3), (1, 4), (1, 4.5)):
         assert_right(lambda x, a=axis, p=power: ops.Concat(a)([x, x]).reshape(-1)[:6].sum() ** p)
-
-
-def test_a_new_constant_on_each_call_warns_once_and_few_graphs_are_kept(monkeypatch):
-    monkeypatch.setattr(graphs, "GRAPHS_KEPT", 2)
-    monkeypatch.setattr(graphs, "_graphs", collections.OrderedDict())
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        assert [second(lambda x, p=p: x**p) for p in (2.0, 3.0, 4.0, 5.0)] == [2, 6, 12, 20]
-    (message,) = [str(w.message) for w in caught if "again and again" in str(w.message)]
-    assert "MindSpore keeps" in message and "test_nested_gradients.py" in message
-    assert len(graphs._graphs) == 2
 
 
 def test_hooks_keep_their_rules():
@@ -718,17 +705,3 @@ def test_an_operator_may_be_handed_straight_to_a_gradient_in_a_graph():
 
     found = [x.tolist() for x in slopes(Tensor([-1.0, 2.0, 3.0]))]
     assert found == [[0, 1, 1], [1, 2, 1], [0, 0, 0], [0, 1, 1], [0, 2, 3]]
-
-
-def test_shapes_that_keep_changing_warn(monkeypatch):
-    monkeypatch.setattr("ms_ops.gradients.graphs._PATIENCE_WITH_SHAPES", 3)
-
-    def slope(x):
-        return ms_ops.grad(lambda x: ops.sinh(x) * x)(x)
-
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", RuntimeWarning)
-        for length in (2, 3, 2, 3):
-            ms_ops.grad(slope)(ops.ones(length))
-    with pytest.warns(RuntimeWarning, match=r"test_nested_gradients.py:\d+.*shapes keep changing"):
-        ms_ops.grad(slope)(ops.ones(4))

@@ -175,6 +175,7 @@ def _request(operation: Any, weights: Any, positions: Any) -> Request:
 
 class _Thread(threading.local):
     is_under_our_gradient = False
+    gradients_begun = 0
 
 
 _thread = _Thread()
@@ -185,6 +186,11 @@ def is_under_our_gradient() -> bool:
     return _thread.is_under_our_gradient
 
 
+def outermost_gradient() -> int:
+    """A number that is the same throughout one call of an outermost gradient function of ours."""
+    return _thread.gradients_begun
+
+
 def is_recording_for_us() -> bool:
     return _thread.is_under_our_gradient and is_recording()
 
@@ -192,6 +198,7 @@ def is_recording_for_us() -> bool:
 @contextlib.contextmanager
 def under_our_gradient() -> Iterator[None]:
     _thread.is_under_our_gradient = True
+    _thread.gradients_begun += 1
     try:
         yield
     finally:

@@ -157,3 +157,20 @@ def recording_restored() -> Iterator[None]:
         _executor.clear_res()
         _executor.set_grad_flag(recording)
         raise
+
+
+# An eager operator passes through this many threads, and each spins while it waits.
+_LAUNCH_THREADS = 4
+
+
+@contextlib.contextmanager
+def launched_from_this_thread() -> Iterator[None]:
+    """For code that waits for each operator. On few cores, each wait would take a time slice."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    if (cores or 1) > _LAUNCH_THREADS or _executor.disable_frontend_and_bprop_pipeline():
+        yield
+        return
+    try:
+        yield
+    finally:
+        _executor.enable_frontend_and_bprop_pipeline()

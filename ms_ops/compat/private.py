@@ -18,6 +18,8 @@ MISFOLDS_SELECT = ms.__version__.startswith("2.9.")
 # From the second executor that it makes, an aclnn Custom of these releases reads its integer
 # arguments from freed memory.
 LOSES_ACLNN_INTEGERS = ms.__version__.startswith(("2.7.", "2.8.", "2.9."))
+# Under dynamic shapes, the CPU's kernels for these write past their results from the second run on.
+OVERRUNS_WHEN_DYNAMIC = frozenset({"Logit"})
 
 
 class Missing:

@@ -178,6 +178,7 @@ class _Scope(threading.local):
         """Wrapping MindSpore's operators takes 3 ms, so one gradient does that at most once."""
         if self.exits and not self.is_observing:
             self.exits.enter_context(observing.entry_points)
+            self.exits.enter_context(eager.launched_from_this_thread())
             self.is_observing = True
 
 

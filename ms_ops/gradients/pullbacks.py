@@ -10,7 +10,8 @@ from mindspore import Tensor
 from ..compat import autograd, writes
 from ..compat.autograd import Request
 from ..compat.eager import is_recording
-from . import nested, sweep
+from . import nested
+from .graphs import are_close
 from .nests import leaves
 from .tape import Tape
 
@@ -55,7 +56,7 @@ class OutermostPullback(InnerPullback):
         tape = Tape()
         again = nested.Recorded(*self.call, {}, self.request, tape)
         tape.undo_changes_of_parameters()
-        if not all(map(sweep.are_close, *(leaves(x, Tensor) for x in (again.result, self.result)))):
+        if not all(map(are_close, *(leaves(x, Tensor) for x in (again.result, self.result)))):
             raise RuntimeError(
                 "The function of this 'vjp' runs a compiled graph, so its pullback had to run it "
                 "again, and it gave other values. Call 'vjp' itself under the gradient, once for "

@@ -10,12 +10,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import mindspore as ms
-import numpy as np
 from mindspore import Tensor, ops
 
-from ..compat import autograd, context, eager, rules, tensors
-from ..spec import CONTINUOUS, HALVES
-from .graphs import Graph, at, graph_of
+from ..compat import autograd, eager, rules, tensors
+from ..spec import CONTINUOUS
+from . import loops
+from .families import graph_of
+from .graphs import Graph, repeats
 from .nests import mapped, paired
 from .tape import Step, Value
 
@@ -32,9 +33,9 @@ def _varying(steps: Sequence[Step], variables: Sequence[Value]) -> set[Value]:
         if not sources:
             continue
         # MindSpore differentiates integers too, but an index found from floats has no gradient.
-        in_integers = any(value.tensor.dtype not in CONTINUOUS for value in sources)
+        in_integers = any(value.spec.dtype not in CONTINUOUS for value in sources)
         for value in step.outputs:
-            dtype = value.tensor.dtype
+            dtype = value.spec.dtype
             has_gradient = dtype in CONTINUOUS or (in_integers and dtype != ms.bool_)
             if has_gradient and autograd.is_tracked(value.tensor):
                 varying.add(value)
@@ -58,10 +59,10 @@ def _require_seen(
     sources = [value.tensor for value in variables]
     used = [(value, step) for step in steps for value in step.inputs] + [(x, None) for x in results]
     for value, step in used:
-        if not value.is_made and value.tensor.dtype in CONTINUOUS:
+        if not value.is_made and value.spec.dtype in CONTINUOUS:
             name = autograd.operator_between(value.tensor, sources, since)
             if name:
-                user = f"an operand of {at(step)}" if step else "the function's result"
+                user = f"an operand of {step.words}" if step else "the function's result"
                 raise RuntimeError(
                     f"A nested gradient cannot follow '{name}', which made {user}: it ran where "
                     "ms_ops cannot observe it. Take this "
@@ -72,8 +73,9 @@ def _require_seen(
 def _runs(steps: Sequence[Step], varying: set[Value]) -> Iterator[list[Step]]:
     """Cuts steps into what one graph can hold, and single steps that have a Python rule."""
     run: list[Step] = []
+    heads = loops.heads(steps)
     for step in steps:
-        if run and (step.rule or len(run) == _LONGEST_GRAPH):
+        if run and (step.rule or len(run) == _LONGEST_GRAPH or step.mark in heads):
             yield run
             run = []
         run.append(step)
@@ -84,46 +86,32 @@ def _runs(steps: Sequence[Step], varying: set[Value]) -> Iterator[list[Step]]:
         yield run
 
 
-def _as_array(tensor: Tensor) -> np.ndarray:
-    return (tensor.astype(ms.float32) if tensor.dtype in HALVES else tensor).asnumpy()
-
-
-def are_close(computed: Tensor, seen: Tensor) -> bool:
-    """Whether two runs of one computation agree, within rounding."""
-    if (computed.shape, computed.dtype) != (seen.shape, seen.dtype):
-        return False
-    if not context.computes_values():
-        return True
-    share, expected = 5e-2 if seen.dtype in HALVES else 1e-3, _as_array(seen)
-    scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
-    return np.allclose(_as_array(computed), expected, 0, share * max(scale, share), equal_nan=True)
-
-
-def _repeats(graph: Graph, operands: Sequence[Value], results: Sequence[Value]) -> bool:
-    """Whether a graph gives what the eager run gave."""
-    with autograd.compiling_aside():
-        # Some kernels keep state, and go wrong only from their second run on.
-        *_, again = (graph.run(*(value.tensor for value in operands)) for _ in range(2))
-        return all(map(are_close, again, (value.tensor for value in results)))
-
-
-def _is_right(
-    graph: Graph, steps: Sequence[Step], operands: list[Value], results: list[Value]
+def _gives_the_same(
+    graph: Graph, steps: Sequence[Step], given: tuple, results: list[Value]
 ) -> bool:
     """Tries a new graph against the eager run. A single step that fails this raises."""
     if graph.is_confirmed or all(isinstance(step.callee, Graph) for step in steps):
         return True
     try:
-        graph.is_confirmed = _repeats(graph, operands, results)
+        graph.is_confirmed = repeats(lambda: graph.run_static(*given), _tensors_of(results))
     except Exception as error:
         if len(steps) == 1:
             raise graph.blame(error) from error
     if len(steps) == 1 and not graph.is_confirmed:
         raise RuntimeError(
-            f"A nested gradient cannot follow {at(steps[0])}: run again in a graph, it gives "
+            f"A nested gradient cannot follow {steps[0].words}: run again in a graph, it gives "
             "other values. If it is random, draw the random numbers in a call of their own."
         )
     return graph.is_confirmed
+
+
+def _whole_graph(steps: Sequence[Step], results: list[Value], varying: set[Value]) -> Any:
+    """As ``graph_of``, or None if the steps must be cut in two, to set apart one that fails."""
+    graph, operands, numbers = found = graph_of(steps, results, varying)
+    if graph.stays_static and graph.is_general and len(steps) > 1:
+        return None
+    given = (*[value.tensor for value in operands], *numbers)
+    return found if _gives_the_same(graph, steps, given, results) else None
 
 
 def _tensors_of(nest: Any) -> Any:
@@ -132,12 +120,13 @@ def _tensors_of(nest: Any) -> Any:
 
 def _replay_graph(steps: Sequence[Step], varying: set[Value], used: set[Value]) -> None:
     results = [value for step in steps for value in step.outputs if value in used]
-    graph, operands = graph_of(steps, results, varying)
-    if not _is_right(graph, steps, operands, results):
+    found = _whole_graph(steps, results, varying)
+    if not found:
         _replay_graph(steps[: len(steps) // 2], varying, used)
         _replay_graph(steps[len(steps) // 2 :], varying, used)
         return
-    for value, tensor in zip(results, graph(*_tensors_of(operands))):
+    graph, operands, numbers = found
+    for value, tensor in zip(results, graph(*_tensors_of(operands), *numbers)):
         value.tensor = tensor
 
 
@@ -213,20 +202,21 @@ class _Sweep:
             for value, gradient in paired(step.arguments, gradients, Value):
                 self.add(value, gradient)
         except ValueError as error:
-            raise ValueError(f"The backward rule of {at(step)} is wrong: {error}") from error
+            raise ValueError(f"The backward rule of {step.words} is wrong: {error}") from error
 
     def by_graph(self, steps: Sequence[Step]) -> None:
         results = [value for step in steps for value in step.outputs if value in self.cotangents]
         if not results:
             return
-        graph, operands = graph_of(steps, results, self.varying)
-        if not _is_right(graph, steps, operands, results):
+        found = _whole_graph(steps, results, self.varying)
+        if not found:
             middle = len(steps) // 2
             self.by_graph(steps[middle:])
             self.by_graph(steps[:middle])
             return
+        graph, operands, numbers = found
         wanted = tuple(n for n, value in enumerate(operands) if value in self.varying)
-        given = [*(value.tensor for value in operands), *map(self.take, results)]
+        given = [*(value.tensor for value in operands), *map(self.take, results), *numbers]
         for n, gradient in zip(wanted, graph.pullback(wanted)(*given)):
             self.add(operands[n], gradient)
 

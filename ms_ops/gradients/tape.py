@@ -16,7 +16,7 @@ from .. import places
 from ..compat import autograd, eager, rules, tensors
 from ..compat.observer import observed_by
 from ..compat.observing import Call
-from ..spec import CONTINUOUS, Function
+from ..spec import CONTINUOUS, Function, Spec
 from . import in_place, mapping
 from .nests import leaves, mapped
 
@@ -38,12 +38,20 @@ _copy = eager.guard_eager_call(rules.copied)
 class Value:
     """What a tensor held between two changes to it."""
 
-    __slots__ = ("is_made", "owner", "tensor")
+    __slots__ = ("_spec", "is_made", "owner", "tensor")
 
     def __init__(self, tensor: Tensor, is_made: bool) -> None:
         self.tensor = tensor  # A copy takes its place when the tensor is about to change.
         self.owner = tensor  # The user's own tensor, which has the hooks.
         self.is_made = is_made  # whether by a call that the tape saw
+        self._spec: Spec | None = None
+
+    @property
+    def spec(self) -> Spec:
+        """Reading it may wait for the operator, so that is put off."""
+        if self._spec is None:
+            self._spec = Spec(self.tensor.shape, self.tensor.dtype)
+        return self._spec
 
 
 @dataclass
@@ -58,6 +66,16 @@ class Step:
     place: places.Place
     # (arguments, result, cotangents) -> gradients. Without one, a graph differentiates the call.
     rule: Function | None = None
+
+    @property
+    def mark(self) -> Hashable:
+        """Equal for the steps that one call in the source makes."""
+        return self.name, self.place
+
+    @property
+    def words(self) -> str:
+        file, line = self.place
+        return f"'{self.name}' at {file}:{line}" if file else f"'{self.name}'"
 
     @functools.cached_property
     def inputs(self) -> list[Value]:
