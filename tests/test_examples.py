@@ -144,3 +144,10 @@ def test_two_workers_equal_one(run):
     for rank in (0, 1):
         weights = ms.load_checkpoint(f"output/pitch_{rank}_of_2.ckpt")
         assert_same([weights[name] for name in alone], [p.asnumpy() for p in alone.values()], 1e-4)
+
+
+@pytest.mark.parametrize("mode", ["graph", pytest.param("pynative", marks=pytest.mark.exhaustive)])
+def test_force_field(run, mode):
+    error, size, _ = figures(r"(\d+\.\d+)", run("force_field", "--mode", mode, "--steps", 200))
+    assert error < size / 4
+    assert Path("output/force_field.png").read_bytes().startswith(b"\x89PNG")
