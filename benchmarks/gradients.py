@@ -13,10 +13,10 @@ import ms_ops
 
 from .timing import Row, finish, make_row, measure_in_turns
 
-_POINTS, _WIDTH, _VISCOSITY = 1024, 20, 0.01 / np.pi
+_POINTS, _WIDTH, VISCOSITY = 1024, 20, 0.01 / np.pi
 
 
-def _tanh_net() -> nn.Cell:
+def tanh_net() -> nn.Cell:
     ms.set_seed(0)
     widths = zip((2, _WIDTH, _WIDTH), (_WIDTH,) * 3)
     hidden = [nn.Dense(*pair, activation="tanh") for pair in widths]
@@ -27,31 +27,37 @@ def _points() -> list[Tensor]:
     return list(map(Tensor, np.random.default_rng(0).random((2, _POINTS, 1), np.float32)))
 
 
-def _burgers_step(module: Any) -> Callable[[], None]:
+class BurgersStep(nn.Cell):
     """One step of Adam on the residual of Burgers' equation, with the ``grad`` of ``module``."""
-    net, points = _tanh_net(), _points()
-    optimizer = nn.Adam(net.trainable_params(), 1e-3)
 
-    def velocity(x: Tensor, t: Tensor) -> Tensor:
-        return net(ops.cat([x, t], 1))
+    def __init__(self, module: Any) -> None:
+        super().__init__()
+        self.net = tanh_net()
+        self.optimizer = nn.Adam(self.net.trainable_params(), 1e-3)
+        self.slopes = module.value_and_grad(self.velocity, (0, 1))
+        self.curvature = module.grad(module.grad(self.velocity))
+        self.gradient = module.value_and_grad(self.residual, None, self.optimizer.parameters)
 
-    def residual(x: Tensor, t: Tensor) -> Tensor:
-        u, (u_x, u_t) = module.value_and_grad(velocity, (0, 1))(x, t)
-        u_xx = module.grad(module.grad(velocity))(x, t)
-        return ((u_t + u * u_x - _VISCOSITY * u_xx) ** 2).mean()
+    def velocity(self, x: Tensor, t: Tensor) -> Tensor:
+        return self.net(ops.cat([x, t], 1))
 
-    gradient = module.value_and_grad(residual, None, optimizer.parameters)
+    def residual(self, x: Tensor, t: Tensor) -> Tensor:
+        u, (u_x, u_t) = self.slopes(x, t)
+        return ((u_t + u * u_x - VISCOSITY * self.curvature(x, t)) ** 2).mean()
 
-    def step() -> None:
-        loss, gradients = gradient(*points)
-        optimizer(gradients)
-        finish((loss, *optimizer.parameters))
+    def construct(self, x: Tensor, t: Tensor) -> Tensor:
+        loss, gradients = self.gradient(x, t)
+        self.optimizer(gradients)
+        return loss
 
-    return step
+
+def _burgers_step(module: Any) -> Callable[[], None]:
+    step, points = BurgersStep(module), _points()
+    return lambda: finish((step(*points), *step.optimizer.parameters))
 
 
 def _first_order(module: Any) -> Callable[[], None]:
-    net, x = _tanh_net(), ops.cat(_points(), 1)
+    net, x = tanh_net(), ops.cat(_points(), 1)
     gradient = module.grad(net, None, net.trainable_params())
     return lambda: finish(gradient(x))
 
