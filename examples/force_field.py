@@ -26,7 +26,7 @@ SPACING, JITTER, CUTOFF = 1.14, 0.04, 2.1
 SLOTS, BASIS, WIDTH, ROUNDS = 44, 24, 32, 2
 
 
-def cluster(atoms: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def cluster(atoms: int, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
     """A shaken piece of a face-centred cubic crystal, (1, atoms, 3), its energy and its forces."""
     sites = np.array([s for s in itertools.product(range(-4, 5), repeat=3) if sum(s) % 2 == 0])
     nearest = np.linalg.norm(sites - rng.random(3), axis=1).argsort()[:atoms]
@@ -35,11 +35,7 @@ def cluster(atoms: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarra
     squares = (offsets**2).sum(-1) + np.diag([np.inf] * atoms)
     energy = 2 * (squares**-6 - squares**-3).sum()
     forces = ((48 * squares**-7 - 24 * squares**-4)[..., None] * offsets).sum(1)
-    return (
-        xyz[None].astype(np.float32),
-        np.array(energy, np.float32),
-        forces[None].astype(np.float32),
-    )
+    return tuple(np.array(part, np.float32) for part in (xyz[None], energy, forces[None]))
 
 
 class Interaction(nn.Cell):
