@@ -23,6 +23,7 @@ BASIC = {
     "x.mean(0) * mint.mean(y, 1, True) + x.sum()": "x.mean(0) * y.mean(1)[:, None] + x.sum()",
     "ops.where(x > 0, x, y[0])": "np.where(x > 0, x, y[0])",
     "ops.cat([x, y * x], 0)": "np.concatenate([x, y * x])",
+    "ops.fftshift(x) * ops.ifftshift(y, 0)": "np.fft.fftshift(x) * np.fft.ifftshift(y, 0)",
     "ops.sort(x, 0)[0]": "np.sort(x, 0)",
     "x[1:, ::-1][:, None] - y[None]": "x[1:, ::-1][:, None] - y[None]",
     "ops.unsorted_segment_sum(x * y, labels, 4)": "np.eye(4)[labels].T @ (x * y)",

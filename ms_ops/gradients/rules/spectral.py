@@ -7,7 +7,7 @@ from typing import Any
 from mindspore import Tensor, ops
 
 from ...spec import COMPLEX, Function, Spec
-from .simple import kernels, ones_where
+from .simple import arange, gather, is_static, kernels, ones_where
 from .table import ON_CPU, by_hand, instead_of, linear, stock
 
 _joined, _real, _imaginary = ops.Complex(), ops.Real(), ops.Imag()
@@ -36,6 +36,28 @@ def _shift(x: Spec, axes: Any, out: Spec, *, name: str) -> Function:
         return (undo(dout, axes),)
 
     return bprop
+
+
+_fftshift, _ifftshift = stock("ops.fftshift"), stock("ops.ifftshift")
+
+
+def _rolled(x: Tensor, dim: Any, direction: int) -> Tensor:
+    for axis in range(x.ndim) if dim is None else (dim,) if isinstance(dim, int) else dim:
+        length = x.shape[axis]
+        x = gather(x, (arange(0, length, 1) - direction * (length // 2)) % length, axis)
+    return x
+
+
+@instead_of("ops.fftshift", 2)
+def fftshift(input: Tensor, dim: Any = None) -> Tensor:
+    """With a dynamic axis, the shift itself is wrong from the second run on."""
+    return _fftshift(input, dim) if is_static(input) else _rolled(input, dim, 1)
+
+
+@instead_of("ops.ifftshift", 2)
+def ifftshift(input: Tensor, dim: Any = None) -> Tensor:
+    """With a dynamic axis, the shift itself is wrong from the second run on."""
+    return _ifftshift(input, dim) if is_static(input) else _rolled(input, dim, -1)
 
 
 def _conjugate(z: Tensor) -> Tensor:
