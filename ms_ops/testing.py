@@ -11,11 +11,11 @@ from mindspore import Tensor, nn, ops
 
 from .compat import source
 from .compat.eager import recording_restored
+from .compat.ir import compiled_nodes
 from .diagnose import state
 from .diagnose.check import check
 from .diagnose.explanations import BY_DESIGN
 from .diagnose.failures import headline
-from .diagnose.graph import compiled_nodes
 from .dispatch import Checks, choice
 from .gradients import nests
 from .spec import FLOATS, HALVES, BackendError

@@ -11,7 +11,7 @@ import numpy as np
 from mindspore import nn, ops
 
 from ms_ops.backends import native
-from ms_ops.diagnose.graph import compiled_nodes
+from ms_ops.compat.ir import compiled_nodes
 
 ROOT = Path(__file__).resolve().parent.parent
 

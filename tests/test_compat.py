@@ -12,7 +12,7 @@ from mindspore.ops.primitive import _pynative_executor
 
 import ms_ops
 from ms_ops.compat import context, eager, private, source
-from ms_ops.diagnose.graph import compiled_nodes
+from ms_ops.compat.ir import compiled_nodes
 
 from .helpers import Call, run_script
 
@@ -102,7 +102,7 @@ def test_written_functions_compile_quietly_after_linecache_is_cleared(graph_mode
     linecache.clearcache()
     function = source.function(["a", "b"], "return scale(a) + b", scale=ops.square)
     nodes = compiled_nodes(Call(function), [Tensor([3.0])] * 2)
-    assert [node.op for node in nodes][-1] == "Add"
+    assert [node.name for node in nodes][-1] == "Add"
     assert "ERROR" not in capfd.readouterr().err
 
 

@@ -11,7 +11,7 @@ import pytest
 from mindspore import nn
 
 import ms_ops
-from ms_ops.diagnose.graph import compiled_nodes
+from ms_ops.compat.ir import compiled_nodes
 from ms_ops.dispatch.planning import Planner
 
 from .cases import (

@@ -294,7 +294,7 @@ def test_a_named_back_end_reaches_all_inside_and_nothing_outside(forward, graph_
 
     def customs(function):
         nodes = ms_ops.diagnose.graph.compiled_nodes(Call(function), [X])
-        return sum(node.op == "Custom" for node in nodes)
+        return sum(node.name == "Custom" for node in nodes)
 
     def around(x):
         return rectify(named(rectify(x)))

@@ -8,7 +8,7 @@ from mindspore import Tensor
 
 import ms_ops
 from ms_ops.compat import observing
-from ms_ops.diagnose.graph import compiled_nodes
+from ms_ops.compat.ir import compiled_nodes
 from ms_ops.lowering import Device
 from ms_ops.samples import reference
 

@@ -6,7 +6,7 @@ import pytest
 from mindspore import Tensor
 
 import ms_ops
-from ms_ops.diagnose.graph import compiled_nodes
+from ms_ops.compat.ir import compiled_nodes
 from ms_ops.lowering.cpu import FEWEST_FOR_BITS
 from ms_ops.samples import reference
 
@@ -80,7 +80,7 @@ def test_dynamic_axes_may_broadcast_at_run_time(backend, graph_mode):
 
 
 def operators_in(cell, *inputs):
-    return {node.op for node in compiled_nodes(cell, inputs)}
+    return {node.name for node in compiled_nodes(cell, inputs)}
 
 
 def test_flushing_subnormals_leaves_only_stock_operators(graph_mode, monkeypatch):

@@ -219,6 +219,16 @@ def test_other_code_keeps_its_first_derivatives(kind):
     } == {}
 
 
+def test_a_loaded_model_with_like_operators_of_other_settings(graph_mode):
+    class Pads(nn.Cell):
+        def construct(self, x):
+            return ops.pad(x, (1, 1), "reflect") * ops.pad(x, (1, 1), "replicate")
+
+    x = Tensor([[[0.0, 1.0, 2.0, 3.0]]])
+    ms.export(Pads(), x, file_name="pads", file_format="MINDIR")
+    assert ms.grad(nn.GraphCell(ms.load("pads.mindir")))(x).tolist() == [[[1, 2, 7, 8]]]
+
+
 SECOND_OF_LAYER_NORM = """
 import os, subprocess
 import mindspore as ms

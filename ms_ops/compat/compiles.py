@@ -5,14 +5,10 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
-import tempfile
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, Callable
 
-from mindspore import nn
-
-from . import autograd, bprops, context, ir, loaded, precision, scopes, shape_calc, substitutes
+from . import autograd, bprops, hidden, ir, precision, scopes, substitutes
 from .patches import Patch, Patches
 from .private import find, parser
 from .tracing import Constant
@@ -34,6 +30,7 @@ class _Compile:
     has_our_gradient: bool = False
     missed_a_substitute: bool = False
     omits_arguments: bool = False
+    has_loaded_kernel: bool = False
 
 
 class _State:
@@ -70,6 +67,16 @@ is_our_gradient = Constant("ms_ops_is_our_gradient", _is_ours)
 may_omit_arguments = Constant(
     "ms_ops_may_omit_arguments", lambda _: bool(_State.current and _State.current.omits_arguments)
 )
+
+
+def _has_loaded_kernel() -> bool:
+    return bool(_State.current and _State.current.has_loaded_kernel)
+
+
+def _no_rule_for_custom(attributes: dict | None) -> None:
+    """Only a loaded ops.Custom has no attributes to show."""
+    if _State.current and attributes is None:
+        _State.current.has_loaded_kernel = True
 
 
 def _wants_substitute() -> bool:
@@ -114,13 +121,13 @@ def _attempt(compile_graph: Function, *arguments: Any) -> Any:
             return compile_graph(*arguments)
 
     try:
-        return shape_calc.until_rules_fit(once, _is_ours)
+        return hidden.until_rules_fit(once)
     except RuntimeError as error:
-        if "Custom's bprop not defined" in str(error) and loaded.has_native_kernel():
+        if "Custom's bprop not defined" in str(error) and _has_loaded_kernel():
             raise RuntimeError(
-                "A MindIR keeps no backward rule for a kernel of the 'native' back end: Custom's "
-                "bprop not defined. To differentiate a loaded model, export it inside "
-                "ms_ops.use_backend('primitives')."
+                "A MindIR keeps no backward rule for an ops.Custom, as the 'native' back end has: "
+                "Custom's bprop not defined. To differentiate a loaded model of ms_ops's "
+                "operators, export it inside ms_ops.use_backend('primitives')."
             ) from error
         raise
 
@@ -128,12 +135,10 @@ def _attempt(compile_graph: Function, *arguments: Any) -> Any:
 def _before_autodiff(executor: Any, original: Function, *arguments: Any) -> str:
     """Compiles again, for the text of an early stage. The last may have lost a whole derivative."""
     renamed = [f"{x}.ms_ops_audit" if isinstance(x, str) else x for x in arguments]
-    with tempfile.TemporaryDirectory() as folder, context.dumping_graphs_to(folder):
-        with autograd.compiling_aside():
-            _attempt(original, executor, *renamed)
-        executor.del_net_res(None, {x for x in renamed if isinstance(x, str)})
-        stages = sorted(Path(folder).rglob("*_type_inference_*.ir"))
-        return stages[0].read_text(encoding="utf-8", errors="replace")
+    with autograd.compiling_aside():
+        texts = ir.dumps(lambda: _attempt(original, executor, *renamed), "_type_inference_")
+    executor.del_net_res(None, {x for x in renamed if isinstance(x, str)})
+    return texts[0]
 
 
 def _compile(executor: Any, original: Function, *arguments: Any) -> Any:
@@ -178,16 +183,16 @@ def _listed() -> Iterator[Patch]:
     for compiler in _COMPILERS:
         yield compiler, "compile", functools.partial(functools.partialmethod, _compile)
     yield _Eager, "grad_jit", functools.partial(functools.partialmethod, _run_graph)
-    yield nn.GraphCell, "__init__", loaded.noting
 
 
-_NEEDED = (bprops.getters, ir.text_of, _Eager, parser, *_COMPILERS)
+_NEEDED = (bprops.getters, _Eager, parser, *_COMPILERS)
 
 
 def prepare() -> None:
     """Call once, on import."""
     if all(_NEEDED):
         Patches(_listed).__enter__()
+        bprops.register("Custom", _no_rule_for_custom)
 
 
 def audit_graphs(audit: Function) -> None:

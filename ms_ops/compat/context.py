@@ -20,8 +20,6 @@ from .private import find
 
 _get_context = find("mindspore._c_expression:MSContext.get_instance", "reading its settings")
 _keys = find("mindspore._c_expression:ms_ctx_param", "reading its settings")
-_dump = find("mindspore._c_expression:dump_func_graph", "the checker")
-_executor = find("mindspore.nn.cell:_cell_graph_executor", "the checker")
 
 # mindspore.get_context would take a quarter as long as a whole small call.
 device: Callable[[], str] = (
@@ -69,11 +67,6 @@ def compile_in_progress() -> Compile:
         if phases:
             return Compile(thread, any(phase.startswith("export.onnx") for phase in phases))
     return Compile(own, False)
-
-
-def compiled_text(cell: Any) -> str:
-    """The graphs that a Cell has been compiled to, as text."""
-    return "".join(_dump(_executor._graph_executor.get_func_graph(x)) for x in cell.compile_cache)
 
 
 @contextlib.contextmanager

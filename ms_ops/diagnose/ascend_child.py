@@ -19,12 +19,12 @@ from mindspore import Tensor, nn
 
 from .. import places, replacements
 from ..compat import context
+from ..compat.ir import Node, compiled_nodes
 from ..compat.tensors import unchanged
 from ..compat.tracing import TraceTime
 from ..dryrun import cann_calls
 from ..spec import CONTINUOUS, Function
 from . import failures
-from .graph import Node, compiled_nodes
 from .report import Finding, Report
 from .subject import Gradient, flattened
 
@@ -55,17 +55,25 @@ class _Tensors(nn.Cell):
         return tuple([found[number] for number in self.chosen])
 
 
+def _cell_of(node: Node) -> str:
+    """The innermost, as "'blocks.0.act' (GELU)". The checker's own Cells come first."""
+    own = [n for n, cell in enumerate(node.cells) if cell == ("forward", "Forward")]
+    cells = node.cells[own[-1] + 1 :] if own else node.cells
+    path = ".".join(name for name, _ in cells).removeprefix("function").lstrip(".")
+    return f"'{path}' ({cells[-1][1]})" if path else ""
+
+
 def _within(node: Node) -> str:
-    return f"{node.op} in {node.cell}" if node.cell else node.op
+    return f"{node.name} in {_cell_of(node)}" if _cell_of(node) else node.name
 
 
 def _findings(nodes: Sequence[Node], chip: str) -> Iterator[Finding]:
     yield from failures.callbacks(nodes)
     for node in nodes:
         # These only pass tensors on.
-        if node.op in ("Depend", "Load", "MakeTuple", "TupleGetItem", "UpdateState"):
+        if node.name in ("Depend", "Load", "MakeTuple", "TupleGetItem", "UpdateState"):
             continue
-        call = cann_calls.call_of(node.op)
+        call = cann_calls.call_of(node.name)
         refusal = cann_calls.refusal(call, node.operands, chip)
         dtypes = " and ".join(dict.fromkeys(dtype for dtype, _ in node.operands))
         if node.on_cpu_instead:
@@ -74,11 +82,11 @@ def _findings(nodes: Sequence[Node], chip: str) -> Iterator[Finding]:
                 "graph runs it on the CPU, and PyNative mode raises."
             )
         elif refusal:
-            kernel = f" goes to {call}, which" if call != node.op else ""
+            kernel = f" goes to {call}, which" if call != node.name else ""
             message = f"On the {chip}, {_within(node)}{kernel} refuses {refusal}."
         else:
             continue
-        row = replacements.matching(f"[{node.op}]")
+        row = replacements.matching(f"[{node.name}]")
         fix = row.fix if row else replacements.LAST_RESORT
         is_dtype = re.search("float64|bfloat16", dtypes if node.on_cpu_instead else str(refusal))
         yield Finding("unsupported", message, _CAST if is_dtype else fix, *node.place)
@@ -89,10 +97,12 @@ def _failure(error: Exception, earlier: Sequence[Node], chip: str) -> Finding:
     message, _, fix = str(error).partition("\n")[0].rpartition(". Use ")
     if message.startswith("For '") and "Ascend" in message:
         return Finding("unsupported", f"{message}.", f"Use {fix}", *places.of_error(error))
-    node = next((n for n in earlier if f" {n.op}'s bprop not defined" in str(error)), None)
+    node = next((n for n in earlier if f" {n.name}'s bprop not defined" in str(error)), None)
     finding = failures.known(error, node.place if node else places.of_error(error), "")
-    if finding and node and node.cell:
-        return dataclasses.replace(finding, message=f"{finding.message} It fails in {node.cell}.")
+    if finding and node and _cell_of(node):
+        return dataclasses.replace(
+            finding, message=f"{finding.message} It fails in {_cell_of(node)}."
+        )
     return finding or failures.not_compiled(error, f"On the {chip}, the function")
 
 

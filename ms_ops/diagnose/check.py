@@ -12,6 +12,7 @@ from mindspore import Parameter
 
 from ..compat import observing
 from ..compat.eager import recording_restored
+from ..compat.ir import calls_python, compiled_nodes
 from ..dispatch import Checks
 from ..dryrun.standin import CHIPS
 from ..spec import CONTINUOUS
@@ -20,7 +21,6 @@ from .blame import Suspects
 from .derivatives import Derivatives
 from .differences import EPSILONS, alike
 from .gradient_check import GradientCheck
-from .graph import calls_python, compiled_nodes
 from .progress import Progress
 from .report import Finding, Report
 from .searches import FrozenResults

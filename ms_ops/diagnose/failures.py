@@ -9,7 +9,7 @@ from types import CodeType
 import mindspore as ms
 
 from .. import places, replacements
-from .graph import Node
+from ..compat.ir import Node
 from .report import Finding, LackOfTheCpu
 
 # (MindSpore's words, what the operator lacks, whether another device may have it)
@@ -76,7 +76,7 @@ def callbacks(nodes: Sequence[Node]) -> list[Finding]:
 
 
 def _callback(node: Node) -> Finding:
-    if node.func_type == "pyfunc" or node.op == "PyFunc":
+    if node.func_type == "pyfunc" or node.name == "PyFunc":
         message = "A pyfunc operator calls back into Python each time the graph runs."
         fix = 'Compose it of mindspore.ops, or compile it: ops.Custom(func_type="aot").'
     else:

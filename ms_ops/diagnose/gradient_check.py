@@ -8,11 +8,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ..compat.ir import calls_python, compiled_nodes
 from . import explanations, failures
 from .blame import Suspects
 from .derivatives import JIT, OURS, Derivatives
 from .differences import RIGHT, UNCLEAR, WRONG, Verdict, alike
-from .graph import calls_python, compiled_nodes
 from .progress import Progress
 from .report import Report
 from .searches import FrozenResults

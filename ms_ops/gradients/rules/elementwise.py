@@ -29,8 +29,8 @@ _power = kernels.Pow()
 
 
 def _is_to_whole_numbers(node: Any) -> bool:
-    source, result = node.dtypes
-    return "Float" in source and "Int" in result
+    dtypes = [dtype for side in (node.operands, node.results) for dtype, _ in side[:1]]
+    return len(dtypes) == 2 and "float" in dtypes[0] and "int" in dtypes[1]
 
 
 @by_hand(

@@ -49,9 +49,9 @@ def _as_matrices(x: Tensor) -> Tensor:
 
 
 @by_hand("MatrixInverse", replaces=ON_CPU.wrong(1, lambda node: node.attributes["adjoint"]))
-def _matrix_inverse(x: Spec, out: Spec, *, attributes: Attributes | None) -> Function:
+def _matrix_inverse(x: Spec, out: Spec, *, attributes: Attributes) -> Function:
     """It ignores ``adjoint=True``."""
-    is_adjoint = bool(attributes and attributes["adjoint"])
+    is_adjoint = bool(attributes.get("adjoint"))
 
     def bprop(x: Tensor, out: Tensor, dout: Tensor) -> tuple:
         dx = -ops.matmul(_adjoint(out), ops.matmul(dout, _adjoint(out)))

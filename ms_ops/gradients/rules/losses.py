@@ -120,7 +120,7 @@ def _is_target_tracked(out: Any, x: Tensor, target: Tensor, *_: Any) -> bool:
 
 
 def _varies_in_target(node: Any) -> bool:
-    return ", Tensor(" not in node.text
+    return not node.has_constant_operand
 
 
 _IN_THE_TARGET = 1, _varies_in_target, _is_target_tracked

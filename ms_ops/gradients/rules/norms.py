@@ -160,7 +160,7 @@ def _batch_norm_once(
     return _batch_norm_backward(dy, x, gamma, (centre, variance), is_training, epsilon, channel)
 
 
-written("BatchNormGrad", replaces=ON_CPU.wrong(2, lambda node: is_dynamic(*node.shapes)))(
+written("BatchNormGrad", replaces=ON_CPU.wrong(2, lambda node: is_dynamic(node.operands[0][1])))(
     _batch_norm_once
 )
 _through_batch_norm = rules.pullback_in_graph(_batch_norm_once, 9)

@@ -135,14 +135,13 @@ def _crop(padding: Any, rank: int, in_pairs: bool) -> tuple:
     "PadV3",
     replaces=ON_CPU.wrong(1, lambda node: node.attributes["mode"] == "constant", lambda *_: False),
 )
-def _pad(
-    x: Spec, padding: Any, value: Any, out: Spec, *, attributes: Attributes | None
-) -> Function:
+def _pad(x: Spec, padding: Any, value: Any, out: Spec, *, attributes: Attributes) -> Function:
     """With a constant, it is wrong in a graph from the second run on."""
-    # The built-in rules that call PadV3 all pad with a constant.
-    attributes = attributes or {"mode": "constant", "paddings_contiguous": True}
     pad, backward = kernel("PadV3", attributes), kernel("PadV3Grad", attributes)
-    is_constant, in_pairs = attributes["mode"] == "constant", attributes["paddings_contiguous"]
+    is_constant, in_pairs = (
+        attributes["mode"] == "constant",
+        attributes.get("paddings_contiguous", True),
+    )
     # In a graph, the CPU's kernel gives wrong values for a negative padding from its second run on.
     crops = x.shape != UNKNOWN_RANK
     rank, zero = len(x.shape), Tensor(0, x.dtype)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from typing import Any
 
 import mindspore as ms
@@ -19,7 +18,7 @@ from .table import ON_CPU, by_hand, instead_of, stock
 
 
 def _has_steps(node: Any) -> bool:
-    return not re.search(r"\), \((I64\(1\)(, )?)+\)(, I64\(\d+\)){5}\)", node.text)
+    return not node.has_unit_steps
 
 
 def _are_ones(steps: Any) -> bool:

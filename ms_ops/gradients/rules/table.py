@@ -15,7 +15,7 @@ from typing import Any, Callable, NamedTuple
 import mindspore as ms
 from mindspore import ops
 
-from ...compat import bprops, ir, loaded, rules, shape_calc, source, substitutes, tensors
+from ...compat import bprops, compiles, hidden, ir, rules, source, substitutes, tensors
 from ...compat.tracing import Constant, TraceTime
 from ...spec import HALVES, Extent, Function, Spec, Variable, described, is_dynamic, with_extents
 
@@ -74,8 +74,8 @@ REPLACED: dict[str, Replaces] = {}
 
 
 class _Planner(TraceTime):
-    def __init__(self, name: str, plan: Plan, attributes: Attributes | None) -> None:
-        super().__init__(f"ms_ops_rule_{name}")
+    def __init__(self, label: str, plan: Plan, attributes: Attributes | None) -> None:
+        super().__init__(label)
         self.plan, self.given = plan, attributes
 
     def when_traced(self, *specs: Any) -> Function:
@@ -90,12 +90,12 @@ def _names(count: int) -> list[str]:
     return [f"a{number}" for number in range(count)]
 
 
-def _planned(name: str, count: int, plan: Plan, attributes: Attributes | None) -> Function:
+def _planned(label: str, count: int, plan: Plan, attributes: Attributes | None) -> Function:
     given = ", ".join(_names(count))
     return source.function(
         [*_names(count), "out", "dout"],
         f"return planner({given}, out)({given}, out, dout)",
-        planner=_Planner(name, plan, attributes),
+        planner=_Planner(label, plan, attributes),
     )
 
 
@@ -108,9 +108,13 @@ def _declare(
     replaces: Replaces | None = None,
 ) -> None:
     def getter(attributes: Attributes | None) -> Function | None:
-        if needs_attributes and attributes is None:
-            return None
-        return _planned(name, count, plan, attributes)
+        if attributes is not None or not needs_attributes:
+            return _planned(f"ms_ops_rule_{name}", count, plan, attributes)
+        label, node, may_try_again = hidden.ask(name)
+        if node:
+            return _planned(label, count, plan, node.attributes)
+        # One operand too many has the compiler show the node.
+        return _planned(label, count + 1, plan, None) if may_try_again else None
 
     if replaces:
         REPLACED[name] = replaces
@@ -163,10 +167,11 @@ def _bprop(
 
 
 def _of_shape_calc(_: Attributes | None) -> Function:
-    number, count = shape_calc.next_rule()
-    return _planned(
-        f"ShapeCalc{number}", count, lambda _, operands, out: _bprop(operands, {}), None
-    )
+    """Under dynamic shapes, the built-in rules find their axes with this. Most give it two."""
+    label, node, _may_try_again = hidden.ask("ShapeCalc")
+    is_known = node and compiles.is_our_gradient()
+    count = len(node.attributes["only_depend_shape"]) if node and is_known else 2
+    return _planned(label, count, lambda _, operands, out: _bprop(operands, {}), None)
 
 
 bprops.register("ShapeCalc", _of_shape_calc)
@@ -286,16 +291,6 @@ def by_hand(*names: str, **options: Any) -> Callable[[Function], Function]:
         def plan(
             name: str, attributes: Attributes | None, operands: tuple, result: Any
         ) -> Function:
-            if attributes is None and "attributes" in wanted:
-                first = result if isinstance(result, Spec) else result[0]
-                attributes = loaded.attributes(name, (operands[0].shape, first.shape))
-            # MindSpore's own rules make only these two, and in their default forms.
-            if (
-                attributes is None
-                and "attributes" in wanted
-                and name not in ("PadV3", "MatrixInverse")
-            ):
-                raise RuntimeError(f"ms_ops cannot see the attributes that {name} needs here.")
             known = {"name": name, "attributes": attributes}
             return source.function(
                 [names_given, "out", "dout"],
@@ -310,7 +305,7 @@ def by_hand(*names: str, **options: Any) -> Callable[[Function], Function]:
                 name,
                 len(parameters) - 1,
                 functools.partial(plan, name),
-                False,
+                "attributes" in wanted,
                 make.__doc__,
                 **options,
             )
