@@ -17,8 +17,8 @@ from .diagnose.check import check
 from .diagnose.explanations import BY_DESIGN
 from .diagnose.failures import headline
 from .dispatch import Checks, choice
-from .gradients import nests
 from .spec import FLOATS, HALVES, BackendError
+from .trees import leaves, tree_map
 
 __all__ = ["check_operator"]
 
@@ -175,7 +175,7 @@ def _of_tensors(fn: Callable[..., Any], inputs: Sequence[Any]) -> Callable[..., 
         if isinstance(item, Tensor):
             variables.append(f"a{len(variables)}")
             return variables[-1]
-        if isinstance(item, (tuple, list)) and any(True for _ in nests.leaves(item, Tensor)):
+        if isinstance(item, (tuple, list)) and leaves(item, Tensor):
             parts = "".join(f"{written(part)}, " for part in item)
             return f"[{parts}]" if isinstance(item, list) else f"({parts})"
         name = f"constant{len(constants)}"
@@ -218,7 +218,7 @@ def check_operator(
     checks = Checks("check_operator")
     if not callable(fn):
         raise TypeError(checks.message("fn", "be a function or a Cell", repr(fn)))
-    tensors = list(nests.leaves(inputs, Tensor))
+    tensors = leaves(inputs, Tensor)
     if not tensors:
         kinds = [type(x).__name__ for x in inputs]
         raise TypeError(checks.message("inputs", "include a Tensor", kinds))
@@ -233,7 +233,7 @@ def check_operator(
     with state.preserved():
         ms.set_context(mode=ms.PYNATIVE_MODE)
         if reference:
-            arrays = nests.mapped(_as_array, inputs, Tensor)
+            arrays = tree_map(_as_array, inputs, Tensor)
             trial.expected = [np.asarray(array) for array in _as_tuple(reference(*arrays))]
         failures = [
             text for name in backends or names for text in _failures_on(trial, name, bool(backends))

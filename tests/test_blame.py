@@ -363,7 +363,7 @@ def test_an_error_of_the_checkers_own_is_shown(monkeypatch):
     def broken(*_):
         raise KeyError("inside the observer")
 
-    monkeypatch.setattr("ms_ops.diagnose.steps.Recording.operator", broken)
+    monkeypatch.setattr("ms_ops.diagnose.recording.Recording.operator", broken)
     report = ms_ops.check(logistic, Tensor(X))
     assert not report.complete
     assert "KeyError: 'inside the observer'" in str(report)

@@ -17,7 +17,7 @@ from mindspore.ops.operations.nn_ops import FractionalAvgPool
 import ms_ops
 from ms_ops.compat import eager
 from ms_ops.compat.observer import observed_by, observer
-from ms_ops.gradients import in_place
+from ms_ops.trace import in_place
 
 X = np.array([[0.6, 1.1, 0.8], [1.3, 0.7, 0.9]])
 DIRECTION = np.array([[0.3, -0.5, 0.4], [0.2, 0.6, -0.1]])
@@ -390,7 +390,7 @@ def test_dropout_scales_what_it_keeps():
 
 
 def test_an_unknown_random_operator_raises(monkeypatch):
-    monkeypatch.setattr("ms_ops.gradients.tape._DROPOUTS", ())
+    monkeypatch.setattr("ms_ops.trace.tape._DROPOUTS", ())
 
     def dropped(x):
         return ops.dropout(ops.sin(x), 0.5) ** 3

@@ -12,6 +12,7 @@ from typing import Any, Callable, NoReturn
 import mindspore as ms
 from mindspore import Tensor, nn
 
+from ..trees import leaves
 from . import autograd, rules
 from .observer import unobserved
 from .patches import Patch
@@ -22,20 +23,13 @@ Jit = find(f"{ms.jit.__module__}:_JitExecutor", "eager gradients")
 Function = Callable[..., Any]
 
 
-def _holds_tensor(item: Any) -> bool:
-    items = item.values() if isinstance(item, dict) else item
-    return isinstance(item, (tuple, list, dict)) and any(
-        isinstance(x, Tensor) or _holds_tensor(x) for x in items
-    )
-
-
 def _python_for_containers(original: Function) -> Function:
     """Given a container of tensors, a jit function loses the gradients of its Parameters."""
 
     @functools.wraps(original)
     def call(executor: Any, /, *arguments: Any, **keywords: Any) -> Any:
-        given = (*arguments, *keywords.values())
-        if autograd.is_recording_for_us() and any(map(_holds_tensor, given)):
+        containers = [x for x in (*arguments, *keywords.values()) if not isinstance(x, Tensor)]
+        if autograd.is_recording_for_us() and leaves(containers, Tensor):
             return executor.fn(*arguments, **keywords)
         return original(executor, *arguments, **keywords)
 

@@ -48,7 +48,7 @@ _IN_GRAPHS = {"Narrow": ops.narrow, **({"TransposeExtView": ops.swapaxes} if IS_
 Function = Callable[..., Any]
 
 
-class Call(NamedTuple):
+class OperatorCall(NamedTuple):
     """One call of an operator."""
 
     name: str
@@ -62,11 +62,16 @@ class Observer(Protocol):
     opens_graphs: bool
     has_gap: bool
 
-    def operator(self, call: Call) -> Any:
+    def operator(self, call: OperatorCall) -> Any:
         """Runs the call, and returns its result."""
 
     def with_rule(
-        self, name: str, run: Function, operands: tuple, rule: Function, call: Call | None = None
+        self,
+        name: str,
+        run: Function,
+        operands: tuple,
+        rule: Function,
+        call: OperatorCall | None = None,
     ) -> Any:
         """Returns ``run()``, whose gradients are ``rule(operands, result, cotangents)``.
 
@@ -171,19 +176,19 @@ def _python_rule(primitive: Any) -> Function | None:
 def _primitive(seer: Observer, original: Function, primitive: Any, /, *a: Any, **k: Any) -> Any:
     run, rule = functools.partial(unobserved, original, primitive), _python_rule(primitive)
     if rule:
-        call = Call(primitive.name, primitive, run, a, k)
+        call = OperatorCall(primitive.name, primitive, run, a, k)
         return seer.with_rule(primitive.name, functools.partial(run, *a, **k), a, rule, call)
     name = getattr(primitive, "name", None) or type(primitive).__name__[len("_Pyboost") : -4]
-    return seer.operator(Call(name, _IN_GRAPHS.get(name, primitive), run, a, k))
+    return seer.operator(OperatorCall(name, _IN_GRAPHS.get(name, primitive), run, a, k))
 
 
 def _method(name: str, seer: Observer, original: Function, /, *a: Any, **k: Any) -> Any:
-    return seer.operator(Call(name, None, original, a, k))
+    return seer.operator(OperatorCall(name, None, original, a, k))
 
 
 def _overload(name: str, seer: Observer, original: Function, own: Any, /, *a: Any, **k: Any) -> Any:
     run = functools.partial(original, own)
-    return seer.operator(Call(name, getattr(_OVERLOADS, name), run, a, k))
+    return seer.operator(OperatorCall(name, getattr(_OVERLOADS, name), run, a, k))
 
 
 def _cell_with_bprop(
@@ -224,7 +229,7 @@ def _function_with_backward(seer: Observer, apply: Function, kind: Any, /, *a: A
         gradients = kind.backward(contexts[0], *given)
         return gradients if isinstance(gradients, tuple) else (gradients,)
 
-    call = Call(kind.__name__, kind.apply, functools.partial(apply, kind), a, {})
+    call = OperatorCall(kind.__name__, kind.apply, functools.partial(apply, kind), a, {})
     return seer.with_rule(kind.__name__, run, a, rule, call)
 
 
@@ -233,7 +238,7 @@ def _jit(seer: Observer, original: Function, executor: Any, /, *a: Any, **k: Any
     if executor.fn.__name__ != "after_taylor_grad":
         return executor.fn(*a, **k)
     run = functools.partial(unobserved, original, executor)
-    return seer.operator(Call("jet", executor.fn, run, a, k))
+    return seer.operator(OperatorCall("jet", executor.fn, run, a, k))
 
 
 def _vmap(seer: Observer, _: Any, own: Any, fn: Any, in_axes: Any = 0, out_axes: Any = 0) -> Any:

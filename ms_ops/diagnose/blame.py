@@ -20,8 +20,8 @@ from ..spec import FLOATS, Function
 from .derivatives import Derivatives
 from .differences import WRONG
 from .progress import Progress
+from .recording import Operand, Recording, Suspect
 from .state import State, copy_of, to_array
-from .steps import Operand, Recording, Step
 from .subject import GRAPH, PYNATIVE, Subject, flattened
 
 
@@ -56,7 +56,7 @@ class _BetweenCurves(nn.Cell):
     These are parabolas through the recorded values, with the slope 1.
     """
 
-    def __init__(self, step: Step, function: Function, is_last: bool) -> None:
+    def __init__(self, step: Suspect, function: Function, is_last: bool) -> None:
         super().__init__(auto_prefix=False)
         self.function, inputs = function, [x.tensor for x in step.inputs]
         results = flattened(step.function(step.inputs)(*map(copy_of, inputs)))
@@ -101,7 +101,9 @@ class Suspects:
         inputs = (self.recording.inputs[position] for position in self.subject.positions)
         return [id(x) for x in (*inputs, *self.subject.parameters)]
 
-    def _failing(self, test: Callable[[Step], Any], steps: Iterable[Step]) -> Iterator[Step]:
+    def _failing(
+        self, test: Callable[[Suspect], Any], steps: Iterable[Suspect]
+    ) -> Iterator[Suspect]:
         """A test that cannot be run on a step clears it."""
         for step in self.progress.over(list(steps), "trying each operator alone"):
             self.subject.prepare(PYNATIVE)
@@ -112,14 +114,16 @@ class Suspects:
             if fails:
                 yield step
 
-    def _one_of_each_kind(self) -> Iterable[Step]:
-        kinds: dict[Any, Step] = {}
+    def _one_of_each_kind(self) -> Iterable[Suspect]:
+        kinds: dict[Any, Suspect] = {}
         for step in self.steps:
             if step.inputs and step.has_gradient and any(x.sources for x in step.outputs):
                 kinds.setdefault(step.kind, step)
         return kinds.values()
 
-    def _derivatives(self, step: Step, mode: str, order: int, curved: bool = True) -> Derivatives:
+    def _derivatives(
+        self, step: Suspect, mode: str, order: int, curved: bool = True
+    ) -> Derivatives:
         """The step's own, with cotangents for each order up to ``order``."""
         ms.set_context(mode=ms.PYNATIVE_MODE)
         function = step.function(step.inputs, for_graph=mode == GRAPH)
@@ -132,7 +136,7 @@ class Suspects:
             derivatives.add_order([np.ones(x.shape) for x in derivatives.point])
         return derivatives
 
-    def _is_wrong(self, order: int, mode: str, step: Step) -> bool:
+    def _is_wrong(self, order: int, mode: str, step: Suspect) -> bool:
         if any(x.tensor.dtype not in FLOATS for x in step.inputs):
             return False
         derivatives = self._derivatives(step, mode, order)
@@ -140,11 +144,11 @@ class Suspects:
         verdicts = (derivatives.verdict(mode, order, claim, g) for g in derivatives.groups())
         return any(verdict.outcome == WRONG for verdict in verdicts)
 
-    def at_a_kink(self) -> Step | None:
+    def at_a_kink(self) -> Suspect | None:
         """The first step that is not smooth at its recorded operands."""
         rng = np.random.default_rng(0)
 
-        def has_kink(step: Step) -> bool:
+        def has_kink(step: Suspect) -> bool:
             function, point = step.function(step.inputs), [to_array(x.tensor) for x in step.inputs]
             line = [rng.uniform(-1, 1, x.shape) * (np.abs(x).max() or 1) for x in point]
 
@@ -159,21 +163,21 @@ class Suspects:
         steps = (step for step in self.recording.leading_to_results() if step.has_gradient)
         return next(self._failing(has_kink, steps), None)
 
-    def wrong(self, order: int, modes: Sequence[str]) -> list[Step]:
+    def wrong(self, order: int, modes: Sequence[str]) -> list[Suspect]:
         """The steps whose derivative of this order is wrong in these modes."""
 
-        def is_wrong(step: Step) -> bool:
+        def is_wrong(step: Suspect) -> bool:
             # Our operators are recorded as their eager plans, which no graph can call.
             tried = [PYNATIVE] if step.is_ours or (order == 1 and PYNATIVE in modes) else modes
             return all(self._is_wrong(order, mode, step) for mode in tried)
 
         return list(self._failing(is_wrong, self._one_of_each_kind()))
 
-    def raising(self, order: int, mode: str) -> tuple[Step, Exception] | None:
+    def raising(self, order: int, mode: str) -> tuple[Suspect, Exception] | None:
         """The first step whose derivative of this order raises, and its own error."""
         errors = []
 
-        def raises(step: Step) -> bool:
+        def raises(step: Suspect) -> bool:
             derivatives = self._derivatives(step, mode, order)
             derivatives.claim(mode, order - 1)
             try:
@@ -186,15 +190,15 @@ class Suspects:
         step = next(self._failing(raises, steps), None)
         return (step, errors[0]) if step else None
 
-    def without_finite_derivative(self, order: int) -> list[Step]:
-        def fails(step: Step) -> bool:
+    def without_finite_derivative(self, order: int) -> list[Suspect]:
+        def fails(step: Suspect) -> bool:
             claim = self._derivatives(step, PYNATIVE, order, curved=False).claim(PYNATIVE, order)
             return not all(np.isfinite(array).all() for array in claim)
 
         steps = (step for step in self.recording.leading_to_results() if step.has_gradient)
         return list(self._failing(fails, steps))
 
-    def starting(self, is_bad: Callable[[np.ndarray], np.ndarray]) -> Step | None:
+    def starting(self, is_bad: Callable[[np.ndarray], np.ndarray]) -> Suspect | None:
         """The first step that makes bad values out of good ones."""
 
         def any_bad(operands: list[Operand]) -> bool:
@@ -202,16 +206,16 @@ class Suspects:
 
         return next((s for s in self.steps if any_bad(s.outputs) and not any_bad(s.operands)), None)
 
-    def overflowing(self, step: Step, order: int) -> Step | None:
+    def overflowing(self, step: Suspect, order: int) -> Suspect | None:
         """What makes an infinity without a zero, before that step or in its backward pass."""
         recording = Recording(State())
 
-        def record_backward(step: Step) -> None:
+        def record_backward(step: Suspect) -> None:
             derivatives = self._derivatives(step, PYNATIVE, order, curved=False)
             with recording.running():
                 derivatives.claim(PYNATIVE, order)
 
-        def overflows(step: Step) -> bool:
+        def overflows(step: Suspect) -> bool:
             given = [to_array(x.tensor) for x in step.operands]
             places = (np.isinf(to_array(x.tensor)) for x in step.outputs)
             is_inf = next(filter(np.any, places), None)
@@ -222,10 +226,10 @@ class Suspects:
         next(self._failing(record_backward, [step]), None)
         return next(filter(overflows, [*self.steps, *recording.steps]), None)
 
-    def cured_by_position(self, order: int) -> Step | None:
+    def cured_by_position(self, order: int) -> Suspect | None:
         """A Cell with a bprop whose gradient compiles only if it is given no keyword."""
 
-        def is_cured(step: Step) -> bool:
+        def is_cured(step: Suspect) -> bool:
             _, cell, _, arguments, keywords = step.call
             bound = inspect.signature(cell.construct).bind(*arguments, **keywords)
             bound.apply_defaults()
@@ -238,12 +242,12 @@ class Suspects:
         steps = (s for s in self.steps if s.call.name == "bprop" and s.call.keywords)
         return next(self._failing(is_cured, steps), None)
 
-    def cutting_off(self, lost: Sequence[int]) -> dict[Step, list[int]]:
+    def cutting_off(self, lost: Sequence[int]) -> dict[Suspect, list[int]]:
         """The steps that use these variables and pass no gradient back to them."""
         numbers = {self.identities[number]: number for number in lost}
-        found: dict[Step, list[int]] = {}
+        found: dict[Suspect, list[int]] = {}
 
-        def cuts(step: Step) -> bool:
+        def cuts(step: Suspect) -> bool:
             cut = set(step.hidden)
             if any(x.sources & numbers.keys() for x in step.inputs):
                 derivatives = self._derivatives(step, PYNATIVE, 1)
@@ -259,28 +263,28 @@ class Suspects:
         candidates = (step for step in reversed(steps) if step.has_gradient)
         return {step: found[step] for step in self._failing(cuts, candidates)}
 
-    def doing_nothing_in_place(self) -> list[Step]:
+    def doing_nothing_in_place(self) -> list[Suspect]:
         """On a CPU, PyNative mode silently skips some in-place methods."""
 
-        def is_skipped(step: Step) -> bool:
+        def is_skipped(step: Suspect) -> bool:
             return np.array_equal(
                 to_array(step.operands[0].tensor), to_array(step.outputs[0].tensor)
             )
 
         return [step for step in self.steps if step.in_place and step.outputs and is_skipped(step)]
 
-    def runs(self, step: Step, mode: str, dtype: Any = None) -> bool:
+    def runs(self, step: Suspect, mode: str, dtype: Any = None) -> bool:
         """Whether a step runs: with its floats cast to ``dtype``, if that is given."""
         floats = list(dict.fromkeys(x for x in step.operands if x.tensor.dtype in FLOATS))
 
-        def attempt(step: Step) -> bool:
+        def attempt(step: Suspect) -> bool:
             inputs = [copy_of(x.tensor).astype(dtype or x.tensor.dtype) for x in floats]
             subject, _ = _subject(step.function(floats, for_graph=mode == GRAPH), inputs)
             return bool(subject.run(subject.forward, mode))
 
         return any(self._failing(attempt, [step]))
 
-    def with_mixed_floats(self) -> Iterator[Step]:
+    def with_mixed_floats(self) -> Iterator[Suspect]:
         mixed = {s.kind: s for s in reversed(self.steps) if len(s.floats) > 1 and not s.is_ours}
         return (step for step in reversed(mixed.values()) if not self.runs(step, GRAPH))
 
@@ -288,13 +292,13 @@ class Suspects:
         """Where an ops.Custom with no bprop is launched, in the derivative before this order."""
         recording = Recording(State())
 
-        def launches_one(step: Step) -> bool:
+        def launches_one(step: Suspect) -> bool:
             derivatives = self._derivatives(step, PYNATIVE, order - 1, curved=False)
             with recording.running():
                 derivatives.claim(PYNATIVE, order - 1)
             return any(map(is_bare_kernel, recording.steps))
 
-        def is_bare_kernel(step: Step) -> bool:
+        def is_bare_kernel(step: Suspect) -> bool:
             return isinstance(step.call.callee, ops.Custom) and step.call.callee.bprop is None
 
         next(self._failing(launches_one, self._one_of_each_kind()), None)

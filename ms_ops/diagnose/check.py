@@ -22,9 +22,9 @@ from .derivatives import Derivatives
 from .differences import EPSILONS, alike
 from .gradient_check import GradientCheck
 from .progress import Progress
+from .recording import Recording
 from .report import Finding, Report
 from .searches import FrozenResults
-from .steps import Recording
 from .subject import GRAPH, PYNATIVE, Arrays, Subject, Whole
 
 
@@ -219,7 +219,8 @@ def check(
             # Such Parameters also miss their prefixes, so a graph refuses their equal names.
             report.findings[:] = [f for f in report.findings if "already exis" not in f.message]
             report.add(finding)
-        if stopped and not any(step.error for step in recording.steps if not report.ok):
+        is_explained = not report.ok and any(step.error for step in recording.steps)
+        if stopped and not is_explained:
             report.skip(
                 f"The run under observation, in which a jit function runs as Python, stopped on "
                 f"{stopped}. So Parameters and lines may have been missed."

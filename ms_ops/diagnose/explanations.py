@@ -17,8 +17,8 @@ from ..spec import dtype_name
 from . import failures
 from .blame import Suspects
 from .derivatives import JIT, OURS
+from .recording import Suspect
 from .report import Finding, LackOfTheCpu
-from .steps import Step
 from .subject import GRAPH, PYNATIVE
 
 BY_DESIGN = "carries no gradient by design"
@@ -33,17 +33,17 @@ def source_at(place: places.Place) -> str:
     return linecache.getline(place[0], place[1]).strip() if place[0] and place[1] else ""
 
 
-def _place_of(steps: Sequence[Step | None]) -> places.Place:
+def _place_of(steps: Sequence[Suspect | None]) -> places.Place:
     return next((step.place for step in steps if step and step.place[0]), places.NOWHERE)
 
 
-def _described(step: Step) -> str:
+def _described(step: Suspect) -> str:
     file, line = step.place
     words = [step.call.name, step.cell and f"in {step.cell}"]
     return " ".join(filter(None, [*words, file and f"at {os.path.basename(file)}:{line}"]))
 
 
-def _listed(steps: Sequence[Step], verb: str) -> str:
+def _listed(steps: Sequence[Suspect], verb: str) -> str:
     return f" {verb} when tried alone: {', '.join(map(_described, steps))}." if steps else ""
 
 
@@ -51,7 +51,7 @@ def _tried(fixes: Sequence[str]) -> str:
     return f"Each of these was tried, and cures it: {'; or '.join(map(_FIXES.__getitem__, fixes))}."
 
 
-def _fix_for(step: Step) -> str:
+def _fix_for(step: Suspect) -> str:
     if step.call.name == "bprop":
         return f"Check the bprop of {step.call.callee.cls_name}."
     if step.in_place:
@@ -64,7 +64,9 @@ def _fix_for(step: Step) -> str:
     return f"MindSpore's backward rule for {step.call.name} is wrong. {replacements.LAST_RESORT}"
 
 
-def wrong_gradient(code: str, message: str, steps: Sequence[Step], fixes: Sequence[str]) -> Finding:
+def wrong_gradient(
+    code: str, message: str, steps: Sequence[Suspect], fixes: Sequence[str]
+) -> Finding:
     """``fixes`` were tried, and worked."""
     rows = [replacements.matching(f"{step.call.name} is wrong") for step in steps]
     advice = (f"{row.message} {row.fix}" if row else _fix_for(s) for s, row in zip(steps, rows))
@@ -74,7 +76,7 @@ def wrong_gradient(code: str, message: str, steps: Sequence[Step], fixes: Sequen
     return kind(code, message + _listed(steps, "Wrong"), fix, *_place_of(steps))
 
 
-def cut_off(names: str, step: Step) -> Finding:
+def cut_off(names: str, step: Suspect) -> Finding:
     message = f"The result depends on {names}, but no gradient passes {_described(step)}."
     return Finding("no-gradient", message, _fix_for(step), *step.place)
 
@@ -119,7 +121,7 @@ def derivative_not_finite(
     return Finding("not-finite", message, _tried(fixes) if fixes else fix, *_place_of(steps))
 
 
-def through_a_kink(message: str, step: Step) -> Finding:
+def through_a_kink(message: str, step: Suspect) -> Finding:
     message += f" The function is smooth here, but {_described(step)} has a kink at this point."
     fix = (
         "No way of taking the gradient cures that. Write the function without this operator: for "
@@ -137,14 +139,14 @@ def skipped_in_place(suspects: Suspects) -> Finding | None:
     return None
 
 
-def _cast(step: Step, mode: str, suspects: Suspects) -> str | None:
+def _cast(step: Suspect, mode: str, suspects: Suspects) -> str | None:
     """The advice to cast a step's operands, if that lets it run."""
     if set(step.floats) <= {ms.float32} or not suspects.runs(step, mode, ms.float32):
         return None
     return "Cast the operands with .astype(mindspore.float32): that was tried, and works."
 
 
-def mixed_floats(step: Step, mode: str, suspects: Suspects) -> Finding | None:
+def mixed_floats(step: Suspect, mode: str, suspects: Suspects) -> Finding | None:
     fix = _cast(step, mode, suspects) if len(step.floats) > 1 else None
     if not fix:
         return None
@@ -156,7 +158,7 @@ def mixed_floats(step: Step, mode: str, suspects: Suspects) -> Finding | None:
     return Finding("unsupported", message, fix, *step.place)
 
 
-def _twin_in_ops(step: Step, suspects: Suspects) -> str | None:
+def _twin_in_ops(step: Suspect, suspects: Suspects) -> str | None:
     """Many mint functions have kernels for Ascend only."""
     for name in re.findall(r"\b(?:mint[\w.]*|F|functional)\.(\w+)\(", source_at(step.place)):
         for count in range(len(step.call.arguments), 0, -1) if hasattr(ms.ops, name) else ():
@@ -171,7 +173,7 @@ def _twin_in_ops(step: Step, suspects: Suspects) -> str | None:
     return None
 
 
-def of_error(error: Exception, step: Step | None, suspects: Suspects) -> Finding | None:
+def of_error(error: Exception, step: Suspect | None, suspects: Suspects) -> Finding | None:
     """The finding for an error that is MindSpore's, or None for one of the user's own."""
     place = step.place if step and step.place[0] else places.of_error(error)
     finding = failures.known(error, place, source_at(place))

@@ -14,7 +14,7 @@ import numpy as np
 from mindspore import Parameter, nn
 
 from .. import places
-from ..gradients.nests import leaves
+from ..trees import leaves
 from .report import Finding
 from .subject import PYNATIVE, Subject
 
@@ -63,7 +63,7 @@ def untrained(function: Any, subject: Subject) -> Iterator[Finding]:
         for name, value in vars(cell).items():
             if type(value) not in (list, tuple, dict):
                 continue
-            layers = list(leaves(value, nn.Cell))
+            layers = leaves(value, nn.Cell)
             held = [*leaves(value, Parameter), *(p for x in layers for p in x.get_parameters())]
             if hidden.isdisjoint(map(id, held)):
                 continue

@@ -13,8 +13,8 @@ from mindspore import Tensor
 from .. import places
 from ..compat import environment
 from ..dispatch.assembly import Intercepted, interceptor
-from ..gradients.nests import leaves
 from ..spec import FLOATS, Function
+from ..trees import leaves
 from .state import to_array
 
 

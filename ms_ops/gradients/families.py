@@ -12,8 +12,8 @@ from mindspore import Parameter
 from ..compat import autograd, source
 from ..compat.private import OVERRUNS_WHEN_DYNAMIC
 from ..spec import UNKNOWN, Shape, Spec
+from ..trace.steps import Step, Value
 from .graphs import PATIENCE, Graph, Part, warn_of_compiles
-from .tape import Step, Value
 from .writer import Writer, frozen
 
 FAMILIES_KEPT = 1024
@@ -44,11 +44,11 @@ class _Run(NamedTuple):
 
     def graph(self, shapes: Sequence[Shape] = (), parameters: Sequence[int | None] = ()) -> Graph:
         graph = Graph(*self.recipe(shapes, parameters))
-        graph.stays_static = any(step.name in OVERRUNS_WHEN_DYNAMIC for step in self.steps)
-        used = self.varying & {*self.results, *(x for step in self.steps for x in step.inputs)}
+        graph.stays_static = any(step.operator in OVERRUNS_WHEN_DYNAMIC for step in self.steps)
+        used = self.varying & {*self.results, *(x for step in self.steps for x in step.operands)}
         for step in self.steps:
-            if isinstance(step.callee, Graph):
-                inner = step.callee
+            if isinstance(step.call.callee, Graph):
+                inner = step.call.callee
                 graph.parts += [x._replace(order=x.order + inner.order) for x in inner.parts]
             elif results := [x for x in step.outputs if x in used]:
                 alone = _Run([step], results, self.varying).recipe()
@@ -140,7 +140,7 @@ def graph_of(
     family = _families.pop(key, None)
     if family is None:
         family = _Family(sizes, kept)
-        if len(steps) > 1 or not isinstance(steps[0].callee, Graph):
+        if len(steps) > 1 or not isinstance(steps[0].call.callee, Graph):
             _warn_if_always_new(steps, writer.lines)
     _families[key] = family
     if len(_families) > FAMILIES_KEPT:

@@ -236,4 +236,6 @@ class Graph:
         tape = observer()
         if tape is None:
             return self._run_recorded(*given)
-        return tape.operator(observing.Call("gradient", self, self._run_recorded, given, {}))
+        return tape.operator(
+            observing.OperatorCall("gradient", self, self._run_recorded, given, {})
+        )

@@ -6,7 +6,7 @@ import collections
 import math
 from collections.abc import Hashable, Sequence
 
-from .tape import Step
+from ..trace.steps import Step
 
 # Two lengths may be two models that share their code.
 _LENGTHS_OF_A_LOOP = 3

@@ -15,10 +15,11 @@ from ..compat.autograd import Request
 from ..compat.observer import observed_by, observer
 from ..compat.patches import Patches
 from ..spec import Function
+from ..trace.steps import Value
+from ..trace.tape import Tape
+from ..trees import leaves, paired, tree_map
 from . import conversions, sweep
-from .nests import leaves, mapped, paired
 from .rules import when_eager
-from .tape import Tape, Value
 
 _NO_COTANGENT = object()
 _ANY = Tensor(0.0, ms.float32)
@@ -51,14 +52,16 @@ class Recorded:
             self.since = autograd.age(tape.variable(_ANY))
             self.inputs = []
             for position in positions:
-                if any(True for _ in leaves(given[position], Tensor)):
-                    given[position] = _like(given[position], self._variable)
-                    self.inputs.append(mapped(tape.value_of, given[position], Tensor))
+                if leaves(given[position], Tensor):
+                    given[position] = tree_map(
+                        self._variable, given[position], Tensor, keeps_types=True
+                    )
+                    self.inputs.append(tree_map(tape.value_of, given[position], Tensor))
             self.first_values = {id(w): tape.value_of(w) for w in leaves(request.weights, Tensor)}
             start = len(tape.steps)
             count = len(arguments)
             self.result = fn(*given[:count], **dict(zip(keywords, given[count:])))
-            self.values = mapped(tape.value_of, self.result, Tensor)
+            self.values = tree_map(tape.value_of, self.result, Tensor)
             self.steps = tape.steps[start:]
         if request.has_aux and not (isinstance(self.result, tuple) and len(self.result) > 1):
             raise ValueError(
@@ -67,12 +70,14 @@ class Recorded:
         # MindSpore's second derivative of the eager run may be wrong, and that of a graph is not.
         if tape is not outer and autograd.gradients_in_progress() > 1:
             self.replay()
-            values = leaves(self.values, Value)
-            self.result = _like(self.result, lambda _: next(values).tensor)
+            values = iter(leaves(self.values, Value))
+            self.result = tree_map(
+                lambda _: next(values).tensor, self.result, Tensor, keeps_types=True
+            )
 
     def replay(self) -> None:
         """Computes the recorded values again, in graphs, for the gradient now in progress."""
-        sweep.replay(self.steps, list(leaves(self.values, Value)))
+        sweep.replay(self.steps, leaves(self.values, Value))
 
     def _variable(self, tensor: Tensor) -> Tensor:
         variable = self.tape.variable(tensor)
@@ -82,7 +87,7 @@ class Recorded:
     def _value_of_weight(self, weight: Parameter) -> Value:
         if not weight.requires_grad:
             return Value(weight, is_made=False)
-        used = (x for step in self.steps for x in step.inputs if x.owner is weight)
+        used = (x for step in self.steps for x in step.operands if x.owner is weight)
         known = self.first_values.get(id(weight)) or next(used, None)
         return known or self.tape.value_of(weight)
 
@@ -94,33 +99,22 @@ class Recorded:
             is_for_all = isinstance(cotangent, tuple) and isinstance(values, Value)
             cotangent = cotangent[0] if is_for_all else cotangent
         if cotangent is _NO_COTANGENT:
-            cotangent = mapped(lambda x: ops.ones(x.tensor.shape, x.tensor.dtype), values, Value)
+            cotangent = tree_map(lambda x: ops.ones(x.tensor.shape, x.tensor.dtype), values, Value)
         try:
             seeds = list(paired(values, cotangent, Value))
         except ValueError as error:
             raise ValueError(f"The 'sens' does not fit the function's result: {error}.") from None
         weights = request.weights
         weights = tuple(weights) if isinstance(weights, list) else weights
-        variables = tuple(self.inputs), mapped(self._value_of_weight, weights, Parameter)
-        flat = list(leaves(variables, Value))
+        variables = tuple(self.inputs), tree_map(self._value_of_weight, weights, Parameter)
+        flat = leaves(variables, Value)
         found = dict(zip(flat, sweep.gradients(self.steps, seeds, flat, self.since)))
-        of_inputs, of_weights = mapped(found.get, variables, Value)
+        of_inputs, of_weights = tree_map(found.get, variables, Value)
         if request.positions is not None and len(of_inputs) == 1:
             (of_inputs,) = of_inputs
         if weights is None:
             return of_inputs
         return of_weights if request.positions == () else (of_inputs, of_weights)
-
-
-def _like(nest: Any, function: Function) -> Any:
-    """``function`` of each tensor, in containers of the user's own types."""
-    if isinstance(nest, dict):
-        twin = nest.copy()
-        twin.update({key: _like(item, function) for key, item in nest.items()})
-        return twin
-    if isinstance(nest, (tuple, list)):
-        return getattr(nest, "_make", type(nest))(_like(item, function) for item in nest)
-    return function(nest) if isinstance(nest, Tensor) else nest
 
 
 def safe_operands(arguments: tuple) -> tuple:
@@ -149,7 +143,7 @@ def _gradient(fn: Any, request: Request, /, *arguments: Any, **keywords: Any) ->
     result = recorded.result
     if request.has_aux:
         # As in a graph, where MindSpore stops them.
-        result = (result[0], *_like(result[1:], ops.stop_gradient))
+        result = (result[0], *tree_map(ops.stop_gradient, result[1:], Tensor, keeps_types=True))
     if request.returns_value:
         return result, gradients
     return (gradients, result[1:]) if request.has_aux else gradients

@@ -10,10 +10,10 @@ from mindspore import Tensor
 from ..compat import autograd, writes
 from ..compat.autograd import Request
 from ..compat.eager import is_recording
+from ..trace.tape import Tape
+from ..trees import leaves
 from . import nested
 from .graphs import are_close
-from .nests import leaves
-from .tape import Tape
 
 
 class InnerPullback:

@@ -14,11 +14,11 @@ from mindspore import Tensor, ops
 
 from ..compat import autograd, eager, rules, tensors
 from ..spec import CONTINUOUS
+from ..trace.steps import Step, Value
+from ..trees import paired, tree_map
 from . import loops
 from .families import graph_of
 from .graphs import Graph, repeats
-from .nests import mapped, paired
-from .tape import Step, Value
 
 # Compile time grows faster than a graph does.
 _LONGEST_GRAPH = 256
@@ -29,7 +29,7 @@ def _varying(steps: Sequence[Step], variables: Sequence[Value]) -> set[Value]:
     """The Values that depend on the variables."""
     varying = set(variables)
     for step in steps:
-        sources = [value for value in step.inputs if value in varying]
+        sources = [value for value in step.operands if value in varying]
         if not sources:
             continue
         # MindSpore differentiates integers too, but an index found from floats has no gradient.
@@ -48,7 +48,7 @@ def _needed(steps: Sequence[Step], results: Sequence[Value], varying: set[Value]
     for step in reversed(steps):
         if any(value in reached and value in varying for value in step.outputs):
             needed.append(step)
-            reached.update(step.inputs)
+            reached.update(step.operands)
     return needed[::-1]
 
 
@@ -57,7 +57,9 @@ def _require_seen(
 ) -> None:
     """Asks MindSpore's own record whether a tensor came from a variable by a missed call."""
     sources = [value.tensor for value in variables]
-    used = [(value, step) for step in steps for value in step.inputs] + [(x, None) for x in results]
+    used = [(value, step) for step in steps for value in step.operands] + [
+        (x, None) for x in results
+    ]
     for value, step in used:
         if not value.is_made and value.spec.dtype in CONTINUOUS:
             name = autograd.operator_between(value.tensor, sources, since)
@@ -90,7 +92,7 @@ def _gives_the_same(
     graph: Graph, steps: Sequence[Step], given: tuple, results: list[Value]
 ) -> bool:
     """Tries a new graph against the eager run. A single step that fails this raises."""
-    if graph.is_confirmed or all(isinstance(step.callee, Graph) for step in steps):
+    if graph.is_confirmed or all(isinstance(step.call.callee, Graph) for step in steps):
         return True
     try:
         graph.is_confirmed = repeats(lambda: graph.run_static(*given), _tensors_of(results))
@@ -114,8 +116,8 @@ def _whole_graph(steps: Sequence[Step], results: list[Value], varying: set[Value
     return found if _gives_the_same(graph, steps, given, results) else None
 
 
-def _tensors_of(nest: Any) -> Any:
-    return mapped(lambda value: value.tensor, nest, Value)
+def _tensors_of(tree: Any) -> Any:
+    return tree_map(lambda value: value.tensor, tree, Value)
 
 
 def _replay_graph(steps: Sequence[Step], varying: set[Value], used: set[Value]) -> None:
@@ -134,21 +136,21 @@ def _replay_rule(step: Step) -> None:
     """The recorded results, as a function of the present operands."""
     recorded = tuple(_tensors_of(step.outputs))
 
-    def filled(nest: Any, tensors: Any) -> Any:
+    def filled(tree: Any, tensors: Any) -> Any:
         each = iter(tensors)
-        return mapped(lambda _: next(each), nest, Value)
+        return tree_map(lambda _: next(each), tree, Value)
 
     def rule(*given: Any) -> tuple:
         *operands, out, dout = given
-        nests = (
-            filled(step.arguments, operands),
+        trees = (
+            filled(step.call.arguments, operands),
             filled(step.result, out),
             filled(step.result, dout),
         )
-        found = step.rule(*nests)  # type: ignore[misc]
-        return tuple(gradient for _, gradient in paired(step.arguments, found, Value))
+        found = step.rule(*trees)  # type: ignore[misc]
+        return tuple(gradient for _, gradient in paired(step.call.arguments, found, Value))
 
-    again = rules.when_eager(lambda *_: rules.copied(recorded), rule)(*_tensors_of(step.inputs))
+    again = rules.when_eager(lambda *_: rules.copied(recorded), rule)(*_tensors_of(step.operands))
     for value, tensor in zip(step.outputs, again):
         value.tensor = tensor
 
@@ -156,10 +158,10 @@ def _replay_rule(step: Step) -> None:
 def replay(steps: Sequence[Step], results: Sequence[Value]) -> None:
     """Gives each Value a tensor whose every derivative, by any eager gradient, is right."""
     made = {value for step in steps for value in step.outputs}
-    sources = (value for step in steps for value in step.inputs if value not in made)
+    sources = (value for step in steps for value in step.operands if value not in made)
     varying = _varying(steps, [value for value in sources if autograd.is_tracked(value.tensor)])
     needed = _needed(steps, results, varying)
-    used = varying & {*results, *(value for step in needed for value in step.inputs)}
+    used = varying & {*results, *(value for step in needed for value in step.operands)}
     for run in _runs(needed, varying):
         if run[0].rule:
             _replay_rule(run[0])
@@ -196,10 +198,10 @@ class _Sweep:
         return gradient
 
     def by_rule(self, step: Step) -> None:
-        arguments, result = _tensors_of(step.arguments), _tensors_of(step.result)
-        gradients = step.rule(arguments, result, mapped(self.take, step.result, Value))  # type: ignore[misc]
+        arguments, result = _tensors_of(step.call.arguments), _tensors_of(step.result)
+        gradients = step.rule(arguments, result, tree_map(self.take, step.result, Value))  # type: ignore[misc]
         try:
-            for value, gradient in paired(step.arguments, gradients, Value):
+            for value, gradient in paired(step.call.arguments, gradients, Value):
                 self.add(value, gradient)
         except ValueError as error:
             raise ValueError(f"The backward rule of {step.words} is wrong: {error}") from error

@@ -12,7 +12,7 @@ from ...compat import autograd, context, launches, rules, substitutes
 from ...compat.observer import observed_by, observer
 from ...compat.patches import Patch
 from ...spec import CONTINUOUS, Function, described
-from ..nests import leaves, mapped
+from ...trees import leaves, tree_map
 from .table import CORRECTIONS, IS_EAGER, Correction, Replaces
 
 
@@ -28,7 +28,7 @@ def _with_rule(correction: Correction, primitive: Any, operands: Any, result: An
         with autograd.recording(False):
             if not replaces.when_eager(result, *operands):  # type: ignore[misc]
                 return result
-        values = mapped(ops.stop_gradient, result, Tensor)
+        values = tree_map(ops.stop_gradient, result, Tensor)
         if not any(x.dtype in CONTINUOUS for x in leaves(result, Tensor)):
             return values
         attributes = {**getattr(primitive, "attrs", {}), IS_EAGER: True}

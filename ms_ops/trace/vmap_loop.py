@@ -7,24 +7,24 @@ from typing import Any
 from mindspore import Tensor, nn, ops
 
 from ..spec import Function
-from .nests import leaves, mapped
+from ..trees import leaves, tree_map
 
 
-def _with_axes(function: Function, axes: Any, *nests: Any) -> Any:
-    """Applies ``function(axis, *tensors)`` through nests. One axis serves a whole nest."""
-    first = nests[0]
+def _with_axes(function: Function, axes: Any, *trees: Any) -> Any:
+    """Applies ``function(axis, *tensors)`` through trees. One axis serves a whole tree."""
+    first = trees[0]
     if not isinstance(first, (tuple, list)):
-        return function(axes, *nests) if isinstance(first, Tensor) else first
+        return function(axes, *trees) if isinstance(first, Tensor) else first
     each = axes if isinstance(axes, (tuple, list)) else [axes] * len(first)
     if len(each) != len(first):
         raise ValueError(f"For 'vmap', {len(first)} axes were needed, but got {axes}.")
-    return type(first)(_with_axes(function, *items) for items in zip(each, *nests))
+    return type(first)(_with_axes(function, *items) for items in zip(each, *trees))
 
 
 def sample_by_sample(
     function: Any, in_axes: Any, out_axes: Any, cut: Function, *arguments: Any
 ) -> Any:
-    """``cut(nest)`` is the identity, and ends the graph that a nest is in."""
+    """``cut(tree)`` is the identity, and ends the graph that a tree is in."""
     counts = {len(function)} if isinstance(function, nn.CellList) else set()
 
     class Samples(list):
@@ -46,7 +46,7 @@ def sample_by_sample(
     results = []
     for number in range(counts.pop()):
         own = function[number] if isinstance(function, nn.CellList) else function
-        results.append(cut(own(*mapped(lambda each, n=number: cut(each[n]), samples, Samples))))
+        results.append(cut(own(*tree_map(lambda each, n=number: cut(each[n]), samples, Samples))))
     if isinstance(results[0], Tensor) and isinstance(out_axes, (tuple, list)):
         (out_axes,) = out_axes
     return _with_axes(joined, out_axes, *results)

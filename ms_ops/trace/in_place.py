@@ -10,10 +10,10 @@ import numpy as np
 from mindspore import Tensor, ops
 
 from ..compat import context, writes
-from ..compat.observing import Call
+from ..compat.observing import OperatorCall
 from ..compat.private import kernels
 from ..places import Place
-from .nests import leaves
+from ..trees import leaves
 
 # These give a tensor other memory, so its views keep their values.
 _REBINDS = ("assign_value_cpp", "data")
@@ -31,7 +31,7 @@ def is_named_in_place(name: str) -> bool:
     return name in _AUGMENTED or name == "__setitem__" or (name[-1] == "_" and name[-2] != "_")
 
 
-def may_write(call: Call) -> bool:
+def may_write(call: OperatorCall) -> bool:
     if isinstance(call.callee, ops.Primitive):
         return "side_effect_mem" in call.callee.attrs or call.name == "BatchNormExt"
     # Elsewhere these methods are Python, which ends in a rebinding if it changes anything.
@@ -39,9 +39,9 @@ def may_write(call: Call) -> bool:
     return on_ascend or call.name in (*_REBINDS, "copy_")
 
 
-def written_by(call: Call) -> tuple[list[Tensor], bool]:
+def written_by(call: OperatorCall) -> tuple[list[Tensor], bool]:
     """The tensors that a call may change, the chief one first, and whether their views change."""
-    tensors = list(leaves((call.arguments, call.keywords), Tensor))
+    tensors = leaves((call.arguments, call.keywords), Tensor)
     if not isinstance(call.callee, ops.Primitive):
         return tensors[:1], call.name not in _REBINDS
     return writes.written_by(call.name, tensors), not call.name.startswith(writes.NORMS)
@@ -52,7 +52,7 @@ def _index_added(x: Tensor, index: Tensor, rows: Tensor, axis: int) -> Tensor:
     return x + ops.swapaxes(sums, 0, axis)
 
 
-def on_a_copy(call: Call) -> Call:
+def on_a_copy(call: OperatorCall) -> OperatorCall:
     """A call with the same result, which a graph can make again and again."""
     if call.name != "IndexAdd":
         return call
@@ -72,7 +72,7 @@ def _with_items(target: Tensor, index: Any, value: Any) -> Tensor:
     return _taken(value, positions, target)
 
 
-def out_of_place(call: Call) -> Tensor:
+def out_of_place(call: OperatorCall) -> Tensor:
     """What a call leaves in its first operand, computed by calls that change nothing."""
     (target, *others), name = call.arguments, call.name
     if name in _REBINDS:

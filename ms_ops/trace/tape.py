@@ -1,11 +1,9 @@
-"""The record of an eager run: each operator, and the value that each of its tensors had."""
+"""A trace that can be computed again: no step changes a tensor, or draws at random."""
 
 from __future__ import annotations
 
 import functools
-import sys
 from collections.abc import Hashable, Iterable, Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import mindspore as ms
@@ -15,79 +13,16 @@ from mindspore import Parameter, Tensor, ops
 from .. import places
 from ..compat import autograd, eager, rules, tensors
 from ..compat.observer import observed_by
-from ..compat.observing import Call
-from ..spec import CONTINUOUS, Function, Spec
-from . import in_place, mapping
-from .nests import leaves, mapped
+from ..compat.observing import OperatorCall
+from ..spec import CONTINUOUS, Function
+from ..trees import leaves, tree_map
+from . import in_place
+from .steps import Step, Trace, Value, operator_of, users_place
 
 # Each scales its operand by a mask that it draws.
-_DROPOUTS = frozenset({"Dropout", "DropoutExt", "Dropout2D", "Dropout3D"})
-_ARITHMETIC = {
-    name: operator
-    for operator, names in (
-        (ops.Add(), "Add add __add__"),
-        (ops.Sub(), "Sub sub __sub__"),
-        (ops.Mul(), "Mul Muls mul __mul__"),
-        (ops.Div(), "Div Divs RealDiv div __truediv__"),
-    )
-    for name in names.split()
-}
+_DROPOUTS = frozenset({"Dropout", "Dropout2D", "Dropout3D"})
+_ARITHMETIC = {"Add": ops.Add(), "Sub": ops.Sub(), "Mul": ops.Mul(), "Div": ops.Div()}
 _copy = eager.guard_eager_call(rules.copied)
-
-
-class Value:
-    """What a tensor held between two changes to it."""
-
-    __slots__ = ("_spec", "is_made", "owner", "tensor")
-
-    def __init__(self, tensor: Tensor, is_made: bool) -> None:
-        self.tensor = tensor  # A copy takes its place when the tensor is about to change.
-        self.owner = tensor  # The user's own tensor, which has the hooks.
-        self.is_made = is_made  # whether by a call that the tape saw
-        self._spec: Spec | None = None
-
-    @property
-    def spec(self) -> Spec:
-        """Reading it may wait for the operator, so that is put off."""
-        if self._spec is None:
-            self._spec = Spec(self.tensor.shape, self.tensor.dtype)
-        return self._spec
-
-
-@dataclass
-class Step:
-    """One call, with a Value in place of each tensor."""
-
-    name: str
-    callee: Any  # as in a Call
-    arguments: tuple
-    keywords: dict[str, Any]
-    result: Any
-    place: places.Place
-    # (arguments, result, cotangents) -> gradients. Without one, a graph differentiates the call.
-    rule: Function | None = None
-
-    @property
-    def mark(self) -> Hashable:
-        """Equal for the steps that one call in the source makes."""
-        return self.name, self.place
-
-    @property
-    def words(self) -> str:
-        file, line = self.place
-        return f"'{self.name}' at {file}:{line}" if file else f"'{self.name}'"
-
-    @functools.cached_property
-    def inputs(self) -> list[Value]:
-        return list(leaves((self.arguments, self.keywords), Value))
-
-    @functools.cached_property
-    def outputs(self) -> list[Value]:
-        return list(leaves(self.result, Value))
-
-
-def _users_place() -> places.Place:
-    return places.of_frame(sys._getframe(2))
 
 
 @functools.lru_cache(256)
@@ -95,10 +30,12 @@ def _number(text: str, dtype: Any) -> Tensor:
     return Tensor(np.array(float(text)), dtype)
 
 
-def _with_tensor_operands(call: Call, result: Any) -> Call:
+def _with_tensor_operands(call: OperatorCall, result: Any) -> OperatorCall:
     """Makes a Python float an operand, so that a new one needs no new graph."""
-    operands = call.arguments
-    if call.name not in _ARITHMETIC or call.keywords or len(operands) != 2:
+    operands, operator = call.arguments, operator_of(call.name)
+    if operator not in _ARITHMETIC or in_place.is_named_in_place(call.name):
+        return call
+    if call.keywords or len(operands) != 2:
         return call
     if not any(isinstance(x, float) for x in operands) or not isinstance(result, Tensor):
         return call
@@ -107,23 +44,19 @@ def _with_tensor_operands(call: Call, result: Any) -> Call:
     lifted = (
         _number(repr(float(x)), result.dtype) if isinstance(x, float) else x for x in operands
     )
-    return call._replace(callee=_ARITHMETIC[call.name], arguments=tuple(lifted))
+    return call._replace(callee=_ARITHMETIC[operator], arguments=tuple(lifted))
 
 
 def _unchanged(arguments: tuple, result: Any, cotangent: Tensor) -> tuple[Tensor]:
     return (cotangent,)
 
 
-class Tape:
+class Tape(Trace):
     """The observer of a function whose gradient is being differentiated. Inner ones share it."""
 
     def __init__(self, opens_graphs: bool = True) -> None:
-        # If not, compiled code stays compiled, and leaves a gap in the record.
-        self.opens_graphs, self.has_gap = opens_graphs, False
+        super().__init__(opens_graphs)
         self._first_values: dict[int, tuple[Parameter, Tensor]] = {}
-        self.steps: list[Step] = []
-        # By id. Each Value keeps its tensor alive.
-        self._current: dict[int, Value] = {}
         self._by_origin: dict[Hashable, Value] = {}
         self._unindexed: list[Value] = []
 
@@ -149,18 +82,13 @@ class Tape:
     def _follow(self, source: Value, tensor: Tensor, rule: Function = _unchanged) -> Value:
         """Binds a tensor that hands its gradient on to ``source``, whatever the two hold."""
         value = self._bind(tensor)
-        self.steps.append(Step("alias", None, (source,), {}, value, places.NOWHERE, rule))
+        call = OperatorCall("alias", None, tensors.unchanged, (source,), {})
+        self.steps.append(Step(call, places.NOWHERE, value, rule))
         return value
 
-    def _values(self, nest: Any) -> Any:
-        return mapped(self.value_of, nest, Tensor)
-
-    def _record(self, call: Call, result: Any, rule: Function | None = None) -> None:
-        arguments, keywords = self._values(call.arguments), self._values(call.keywords)
-        made = mapped(self._bind, result, Tensor)
-        self.steps.append(
-            Step(call.name, call.callee, arguments, keywords, made, _users_place(), rule)
-        )
+    def _record(self, call: OperatorCall, result: Any) -> None:
+        given = self._with_values(call)
+        self.steps.append(Step(given, users_place(), tree_map(self._bind, result, Tensor)))
 
     def _is_new(self, result: Any) -> bool:
         """A method may hand back its operand, or do its work through calls that were recorded."""
@@ -179,24 +107,33 @@ class Tape:
             return _copy(tensor)
 
     def with_rule(
-        self, name: str, run: Function, operands: tuple, rule: Function, call: Call | None = None
+        self,
+        name: str,
+        run: Function,
+        operands: tuple,
+        rule: Function,
+        call: OperatorCall | None = None,
     ) -> Any:
         given = self._values(operands)
         result = run()
         if eager.is_recording():
-            made = mapped(self._bind, result, Tensor)
-            self.steps.append(Step(name, None, given, {}, made, _users_place(), rule))
+            made = tree_map(self._bind, result, Tensor)
+            self.steps.append(
+                Step(
+                    OperatorCall(name, None, tensors.unchanged, given, {}),
+                    users_place(),
+                    made,
+                    rule,
+                )
+            )
         return result
 
-    def mapped(self, function: Function, in_axes: Any, out_axes: Any) -> Function:
-        return functools.partial(mapping.sample_by_sample, function, in_axes, out_axes, self._cut)
-
-    def _cut(self, nest: Any) -> Any:
+    def _cut(self, tree: Any) -> Any:
         """Ends a graph here, so that what repeats is compiled once."""
-        return mapped(self.variable, nest, Tensor)
+        return tree_map(self.variable, tree, Tensor)
 
-    def operator(self, call: Call) -> Any:
-        if call.name in _DROPOUTS and eager.is_recording():
+    def operator(self, call: OperatorCall) -> Any:
+        if call.callee is not None and operator_of(call.name) in _DROPOUTS and eager.is_recording():
             return self._dropout(call)
         if in_place.may_write(call):
             return self._writing(call)
@@ -205,7 +142,7 @@ class Tape:
             self._record(_with_tensor_operands(call, result), result)
         return result
 
-    def _dropout(self, call: Call) -> Any:
+    def _dropout(self, call: OperatorCall) -> Any:
         """Draws once, on ones, so that the record holds a plain product."""
         x, *others = call.arguments
         scales, *masks = call.run(ops.ones(x.shape, x.dtype), *others, **call.keywords)
@@ -238,7 +175,7 @@ class Tape:
         self._renew(tensors.unchanged, values)
 
     def _every_value(self) -> set[Value]:
-        return {value for step in self.steps for value in (*step.inputs, *step.outputs)}
+        return {value for step in self.steps for value in (*step.operands, *step.outputs)}
 
     def _renew(self, make: Function, values: Iterable[Value]) -> None:
         for value in values:
@@ -255,13 +192,13 @@ class Tape:
             if id(other) == number and other is not tensor and autograd.memory(other) == address:
                 yield other
 
-    def _writing(self, call: Call) -> Any:
+    def _writing(self, call: OperatorCall) -> Any:
         written, shares = in_place.written_by(call)
         views = {id(view): view for x in written if shares for view in self._sharing_memory(x)}
         changing = {**views, **{id(tensor): tensor for tensor in written}}
         before = {number: self._set_aside(tensor) for number, tensor in changing.items()}
         origin = written and autograd.origin(written[0])
-        earlier = mapped(lambda x: self.value_of(x).tensor, call.arguments, Tensor)
+        earlier = tree_map(lambda x: self.value_of(x).tensor, call.arguments, Tensor)
         result = call.run(*call.arguments, **call.keywords)
         # What changed by a recorded call inside this one needs no more.
         if any(self._current[number] is not value for number, value in before.items()):
@@ -281,7 +218,7 @@ class Tape:
             self.has_gap = True
             return result
         changed = in_place.out_of_place(call._replace(arguments=earlier))
-        refusal = functools.partial(in_place.refuse_view, call.name, _users_place())
+        refusal = functools.partial(in_place.refuse_view, call.name, users_place())
         for view in views.values():
             new = in_place.view_after(view, before[id(view)].tensor, target, changed)
             self._follow(

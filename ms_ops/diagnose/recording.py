@@ -17,42 +17,38 @@ from .. import places
 from ..compat import autograd, observing, source
 from ..compat.eager import synchronize
 from ..compat.observer import observed_by
-from ..compat.observing import Call
+from ..compat.observing import OperatorCall
 from ..compat.patches import Patches
 from ..dispatch.assembly import Intercepted, interceptor
-from ..gradients import in_place, mapping
-from ..gradients.nests import leaves, mapped
 from ..spec import CONTINUOUS, FLOATS, Function
+from ..trace import in_place
+from ..trace.steps import Step, Trace, Value, users_place
+from ..trace.writer import CallWriter
+from ..trees import leaves, tree_map
 from .state import State, copy_of
 
 
-class Operand:
-    """What a tensor held when a step read or made it, and the variables that it came from."""
+class Operand(Value):
+    """A Value, with the variables that it came from."""
 
-    def __init__(self, tensor: Tensor, sources: frozenset, maker: Step | None = None) -> None:
-        self.tensor, self.sources, self.maker = tensor, sources, maker
+    def __init__(self, tensor: Tensor, sources: frozenset, maker: Suspect | None = None) -> None:
+        super().__init__(tensor, maker is not None)
+        self.sources, self.maker = sources, maker
         self.label = f"the parameter '{tensor.name}'" if isinstance(tensor, Parameter) else None
 
 
 @dataclasses.dataclass(eq=False)
-class Step:
-    """An operator, or a Cell with a bprop. ``call`` has an Operand in place of each tensor."""
+class Suspect(Step):
+    """A step that can be tried alone: an operator, or a Cell with a bprop."""
 
-    call: Call
-    place: places.Place
-    cell: str  # the innermost Cell that was running, as "'blocks.0.act' (GELU)"
+    cell: str = ""  # the innermost Cell that was running, as "'blocks.0.act' (GELU)"
     has_gradient: bool = True  # False for an operator that declares none
     is_ours: bool = False
     in_place: bool = False
     was_recordable: bool = True  # False in a no_grad block
-    outputs: list[Operand] = dataclasses.field(default_factory=list)
     # The trainable Parameters that a Cell with a bprop read for itself.
     hidden: frozenset = frozenset()
     error: Exception | None = None
-
-    @functools.cached_property
-    def operands(self) -> list[Operand]:
-        return list(leaves((self.call.arguments, self.call.keywords), Operand))
 
     @property
     def inputs(self) -> list[Operand]:
@@ -68,82 +64,62 @@ class Step:
     def kind(self) -> Hashable:
         """Equal for steps that differ only in their operands' values and extents."""
         given = self.call.arguments, self.call.keywords
-        described = mapped(lambda x: (x.tensor.ndim, x.tensor.dtype, not x.sources), given, Operand)
+        described = tree_map(
+            lambda x: (x.tensor.ndim, x.tensor.dtype, not x.sources), given, Operand
+        )
         own = id(self.call.callee) if isinstance(self.call.callee, nn.Cell) else self.call.callee
         return self.call.name, self.place, repr(described), repr(getattr(own, "attrs", own))
 
     def function(self, inputs: Sequence[Operand], for_graph: bool = False) -> Function:
         """The call as a function of these operands. Each other one is a constant."""
-        constants: dict[str, Any] = {}
-
-        def written(item: Any) -> str:
-            if any(item is operand for operand in inputs):
-                return f"a{inputs.index(item)}"
-            if isinstance(item, (tuple, list)):
-                parts = list(map(written, item))
-                return (
-                    source.as_tuple(parts) if isinstance(item, tuple) else f"[{', '.join(parts)}]"
-                )
-            constants[f"c{len(constants)}"] = (
-                copy_of(item.tensor) if type(item) is Operand else item
-            )
-            return f"c{len(constants) - 1}"
-
-        name, callee, run, arguments, keywords = self.call
-        given = [*map(written, arguments), *(f"{k}={written(v)}" for k, v in keywords.items())]
-        if for_graph and callee is None:
-            owner, *given = given
-            line = f"{owner}.{name}({', '.join(given)})"
-            line = f"{owner}[{given[0]}]" if name == "__getitem__" else line
-        else:
-            line = f"{written(callee if for_graph else run)}({', '.join(given)})"
-        return source.function([f"a{n}" for n in range(len(inputs))], f"return {line}", **constants)
+        writer = CallWriter()
+        names = list(map(writer.expression, inputs))
+        for operand in self.operands:
+            if operand not in writer.names:
+                writer.names[operand] = writer.constant(copy_of(operand.tensor))
+        line = writer.call(self.call if for_graph else self.call._replace(callee=self.call.run))
+        return source.function(names, f"return {line}", **writer.constants)
 
 
-class Recording:
-    """The observer. It also shows ``state`` each Cell and Parameter before that can change."""
-
-    opens_graphs, has_gap = True, False
+class Recording(Trace):
+    """It also shows ``state`` each Cell and Parameter before that can change."""
 
     def __init__(self, state: State) -> None:
+        super().__init__()
         self.state = state
-        self.steps: list[Step] = []
         self.inputs: list[Tensor] = []
         self.results: list[Operand] = []
         # The user's functions that led to a step.
         self.codes: dict[CodeType, None] = {}
-        # By id. Each entry keeps its tensor alive.
-        self._current: dict[int, tuple[Tensor, Operand]] = {}
         self._cells: list[nn.Cell] = []
         self._paths: dict[int, str] = {}
         self._read: set[int] = set()
         self._depth = 0
 
-    def operand(self, tensor: Tensor, is_variable: bool = False) -> Operand:
+    def value_of(self, tensor: Tensor, is_variable: bool = False) -> Operand:
         """A variable is known by the id of its tensor."""
         if id(tensor) not in self._current:
             with observed_by(None):
                 self.state.notice([tensor])
             is_variable |= isinstance(tensor, Parameter) and tensor.requires_grad
             sources = frozenset([id(tensor)] * (is_variable and tensor.dtype in CONTINUOUS))
-            self._current[id(tensor)] = tensor, Operand(tensor, sources)
-        return self._current[id(tensor)][1]
+            self._current[id(tensor)] = Operand(tensor, sources)
+        return self._current[id(tensor)]
 
     def _cell_words(self) -> str:
         cell = self._cells[-1] if self._cells else None
         path = self._paths.get(id(cell))
         return "" if cell is None else f"'{path}' ({cell.cls_name})" if path else cell.cls_name
 
-    def _step(self, call: Call, run: Function, **fields: Any) -> Any:
+    def _step(self, call: OperatorCall, run: Function, **fields: Any) -> Any:
         """Whatever runs inside a step is part of it."""
-        given = mapped(self.operand, (call.arguments, call.keywords), Tensor)
-        self._read.update(*(x.sources for x in leaves(given, Operand) if x.label))
+        given = self._with_values(call)
+        operands = leaves((given.arguments, given.keywords), Operand)
+        self._read.update(*(x.sources for x in operands if x.label))
         if self._depth:
             return run()
-        frames = list(places.users_frames(sys._getframe()))
-        self.codes.update(dict.fromkeys(frame.f_code for frame in frames))
-        place = (frames[0].f_code.co_filename, frames[0].f_lineno) if frames else places.NOWHERE
-        step = Step(call._replace(arguments=given[0], keywords=given[1]), place, self._cell_words())
+        self.codes.update(dict.fromkeys(x.f_code for x in places.users_frames(sys._getframe())))
+        step = Suspect(given, users_place(), cell=self._cell_words())
         vars(step).update(fields, was_recordable=autograd.may_record())
         if not step.was_recordable:
             step.call = step.call._replace(run=autograd.recording(False)(call.run))
@@ -153,7 +129,7 @@ class Recording:
             written = list(call.arguments[:1])
         for tensor in written:
             with observed_by(None):
-                self.operand(tensor).tensor = copy_of(tensor)
+                self.value_of(tensor).tensor = copy_of(tensor)
         self._depth, self._read = 1, set()
         try:
             result = run()
@@ -168,29 +144,35 @@ class Recording:
             step.hidden = frozenset(self._read).difference(*(x.sources for x in step.operands))
         sources = step.hidden.union(*(x.sources for x in step.operands))
         step.in_place = any(x is call.arguments[0] for x in written)
+        step.result = []
         for tensor in [*written[: step.in_place], *leaves(result, Tensor)]:
             if not isinstance(tensor, Parameter):
                 made = Operand(tensor, sources if tensor.dtype in CONTINUOUS else frozenset(), step)
-                self._current[id(tensor)] = tensor, made
-                step.outputs.append(made)
+                self._current[id(tensor)] = made
+                step.result.append(made)
         return result
 
-    def operator(self, call: Call) -> Any:
+    def operator(self, call: OperatorCall) -> Any:
         run = functools.partial(call.run, *call.arguments, **call.keywords)
         # Such a method is Python, and a graph knows it only by the calls inside.
         is_python = call.callee is None and observing.is_mindspores_python(call.run)
         return run() if is_python else self._step(call, run)
 
     def with_rule(
-        self, name: str, run: Function, operands: tuple, rule: Function, call: Call | None = None
+        self,
+        name: str,
+        run: Function,
+        operands: tuple,
+        rule: Function,
+        call: OperatorCall | None = None,
     ) -> Any:
         return self._step(call, run) if call else run()
 
-    def mapped(self, function: Function, in_axes: Any, out_axes: Any) -> Function:
-        return functools.partial(mapping.sample_by_sample, function, in_axes, out_axes, lambda x: x)
-
     def _our_operator(self, op: Intercepted, run: Function, *arguments: Any) -> Any:
-        call, once = Call(op.name, None, run, arguments, {}), functools.partial(run, *arguments)
+        call, once = (
+            OperatorCall(op.name, None, run, arguments, {}),
+            functools.partial(run, *arguments),
+        )
         return self._step(call, once, has_gradient=op.has_gradient, is_ours=True)
 
     def _cell_call(self, original: Function, cell: nn.Cell, /, *a: Any, **k: Any) -> Any:
@@ -207,7 +189,7 @@ class Recording:
                 return original(cell, *a, **k)
             own = {"place": (code.co_filename, code.co_firstlineno)}
             run = functools.partial(original, cell, *a, **k)
-            call = Call("bprop", cell, cell, a, k)
+            call = OperatorCall("bprop", cell, cell, a, k)
             return self._step(call, run, **(own if places.is_users(code.co_filename) else {}))
         finally:
             self._cells.pop()
@@ -237,11 +219,11 @@ class Recording:
         """Runs ``function``, which takes the inputs and returns a tuple."""
         self.inputs = inputs
         for tensor in inputs:
-            self.operand(tensor, is_variable=True)
+            self.value_of(tensor, is_variable=True)
         with self.running():
-            self.results = list(map(self.operand, leaves(function(*inputs), Tensor)))
+            self.results = list(map(self.value_of, leaves(function(*inputs), Tensor)))
 
-    def leading_to_results(self) -> list[Step]:
+    def leading_to_results(self) -> list[Suspect]:
         """The steps from which floats flow to the function's result."""
         reached, steps = set(self.results), []
         for step in reversed(self.steps):
