@@ -14,7 +14,7 @@ import numpy as np
 
 from . import __version__, mindir, selftest
 from .backends.library import library, library_path
-from .compat import context
+from .compat import context, patches
 from .diagnose.failures import headline
 from .dispatch import choice
 from .ops.relu.functions import _relu
@@ -69,6 +69,11 @@ def _print_report() -> list[str]:
     return [name for name in choice.BACKENDS if rows[name].startswith("ready")]
 
 
+def _print_patches() -> None:
+    for name, (when, what, reason, test, versions) in patches.REGISTRY.items():
+        print(f"{name}: {what}, {when}\n    {reason}\n    MindSpore {versions}; tests/{test}")
+
+
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m ms_ops", description=__doc__)
     commands = parser.add_subparsers(dest="command")
@@ -81,7 +86,10 @@ def main(arguments: list[str] | None = None) -> None:
     rebinding = commands.add_parser("rebind", help=mindir.__doc__)
     rebinding.add_argument("source", help="the exported file, which is left as it is")
     rebinding.add_argument("target", help="the new file")
+    commands.add_parser("patches", help="Lists what ms_ops changes in MindSpore, and why.")
     options = parser.parse_args(arguments)
+    if options.command == "patches":
+        return _print_patches()
     if options.command == "rebind":
         try:
             return mindir.rebind_mindir(options.source, options.target)

@@ -122,7 +122,9 @@ def recording(enabled: bool = True) -> Iterator[None]:
 
 
 # A jit function that fails to compile erases the record of the gradient in progress.
-_record_kept = Patches(lambda: [(type(_executor), "clear_res", lambda _: lambda executor: None)])
+_record_kept = Patches(
+    "record kept", lambda: [(type(_executor), "clear_res", lambda _: lambda executor: None)]
+)
 
 
 @contextlib.contextmanager
@@ -256,4 +258,4 @@ class InnerGradients(threading.local):
                 yield _GRAD_FUNCTIONS, "_pynative_func_grad_forward", self._vjp_forward
                 yield _GRAD_FUNCTIONS, "_pynative_func_grad_backward", self._vjp_backward
 
-        return Patches(listed)
+        return Patches("inner gradients", listed)

@@ -17,6 +17,7 @@ import mindspore as ms
 from mindspore import Tensor, ops
 
 from . import autograd, context
+from .patches import for_good
 from .private import find
 
 _FEATURE = "higher derivatives of MindSpore's own operators"
@@ -56,10 +57,9 @@ def register(name: str, getter: Function, replaces: tuple[str, ...] = ()) -> Non
 
     if not getters:
         return
-    getters[name] = get
     # MindSpore's own rules in Python are filed under their class too.
-    if hasattr(ops, name) and id(getattr(ops, name)) in getters:
-        getters[id(getattr(ops, name))] = get
+    keys = [name, *({id(getattr(ops, name, None))} & getters.keys())]
+    for_good("rules", [(getters.data, key, lambda _: get) for key in keys])
     if replaces:
         _replaced[name] = replaces
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any, Callable
 
 from . import autograd, bprops, hidden, ir, precision, scopes, substitutes
-from .patches import Patch, Patches
+from .patches import Patch, Patches, for_good
 from .private import find, parser
 from .tracing import Constant
 
@@ -31,6 +31,7 @@ class _Compile:
     missed_a_substitute: bool = False
     omits_arguments: bool = False
     has_loaded_kernel: bool = False
+    afterwards: Function | None = None
 
 
 class _State:
@@ -50,6 +51,14 @@ class OurGradient:
 def note_our_gradient() -> None:
     if _State.current:
         _State.current.has_our_gradient = True
+
+
+def outside_any_compile(action: Function) -> None:
+    """Calls ``action()`` now, or else when the compile in progress has ended."""
+    if _State.current:
+        _State.current.afterwards = action
+    else:
+        action()
 
 
 def count_every_graph_as_ours() -> None:
@@ -96,10 +105,11 @@ def _noting_gradients(original: Function) -> Function:
 
 
 _tracing = Patches(
+    "substitutes",
     lambda: [
         substitutes.when_traced(_wants_substitute),
         (parser, "resolve_symbol", _noting_gradients),
-    ]
+    ],
 )
 
 
@@ -155,6 +165,8 @@ def _compile(executor: Any, original: Function, *arguments: Any) -> Any:
             result = _attempt(original, executor, *arguments)
         if _State.audit:
             _audit(executor, original, *arguments)
+    if current.afterwards:
+        outside_any_compile(current.afterwards)
     _State.has_new_graph = True
     return result
 
@@ -191,7 +203,7 @@ _NEEDED = (bprops.getters, _Eager, parser, *_COMPILERS)
 def prepare() -> None:
     """Call once, on import."""
     if all(_NEEDED):
-        Patches(_listed).__enter__()
+        for_good("compiles", _listed())
         bprops.register("Custom", _no_rule_for_custom)
 
 

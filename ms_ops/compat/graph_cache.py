@@ -12,6 +12,7 @@ import tempfile
 from pathlib import Path
 from typing import Any, Callable
 
+from .patches import for_good
 from .private import find
 
 _EXECUTORS = [
@@ -20,14 +21,10 @@ _EXECUTORS = [
 ]
 
 
-def _wrap(method: str, replacement: Callable[..., Any]) -> None:
+def _wrap(entry: str, method: str, replacement: Callable[..., Any]) -> None:
     """Routes a method of both executors through ``replacement(original, *arguments)``."""
-    for executor in _EXECUTORS:
-        if not executor:
-            raise RuntimeError(executor.message)
-        setattr(
-            executor, method, functools.partialmethod(_call, replacement, getattr(executor, method))
-        )
+    replace = functools.partial(functools.partialmethod, _call, replacement)
+    for_good(entry, [(executor, method, replace) for executor in _EXECUTORS])
 
 
 def _call(executor: Any, replacement: Callable[..., Any], original: Any, *arguments: Any) -> Any:
@@ -42,7 +39,7 @@ def key_graphs_by(setting: Callable[[], str | None]) -> None:
         key, value = original(*arguments), setting()
         return key if value is None else f"{key}_ms_ops_{value}"
 
-    _wrap("generate_arguments_key", extended_key)
+    _wrap("graph keys", "generate_arguments_key", extended_key)
 
 
 def compile_cache_is_on() -> bool:
@@ -60,4 +57,4 @@ def key_compile_cache_by(setting: Callable[[], str]) -> None:
         stamp.write_text(f"# {setting()}\n", encoding="utf-8")
         return original([*files, str(stamp)])
 
-    _wrap("set_compile_cache_dep_files", with_one_more_file)
+    _wrap("compile cache", "set_compile_cache_dep_files", with_one_more_file)

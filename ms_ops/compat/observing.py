@@ -221,7 +221,7 @@ def _function_with_backward(seer: Observer, apply: Function, kind: Any, /, *a: A
         return own(context, *others)
 
     def run() -> Any:
-        with Patches(lambda: [(kind, method, lambda _: staticmethod(noting))]):
+        with Patches("function context", lambda: [(kind, method, lambda _: staticmethod(noting))]):
             return unobserved(apply, kind, *a)
 
     def rule(operands: tuple, result: Any, cotangents: Any) -> Any:
@@ -297,4 +297,4 @@ def _entry_points() -> Iterator[Patch]:
     yield _RecomputeCell, "__call__", _opened(_without_recompute)
 
 
-entry_points = Patches(_entry_points)
+entry_points = Patches("observer", _entry_points)

@@ -44,7 +44,7 @@ def _set_flags(cell: nn.Cell) -> list[str]:
     return [name for name, is_set in cell.get_flags().items() if is_set]
 
 
-_noting = Patches(lambda: [(parser, "get_object_key", _noting_cells)])
+_noting = Patches("precision", lambda: [(parser, "get_object_key", _noting_cells)])
 
 
 @contextlib.contextmanager

@@ -58,7 +58,7 @@ def _listed() -> Iterator[Patch]:
     yield Parameter, "name", _noting_reads
 
 
-_watching = Patches(_listed)
+_watching = Patches("scopes", _listed)
 
 
 class _Enter(TraceTime):

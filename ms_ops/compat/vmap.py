@@ -11,6 +11,7 @@ from typing import Any, Callable
 
 from mindspore import ops
 
+from .patches import for_good
 from .private import find
 
 _rule_getters = find("mindspore.ops._vmap.vmap_base:vmap_rules_getters", "vmap")
@@ -38,7 +39,7 @@ def _exempt_marked(name: str) -> None:
         return None if marked or _conditions.get(name, bool)() else stock(primitive, axis_size)
 
     if stock is not None:
-        _rule_getters[name] = get_rule
+        for_good("vmap", [(_rule_getters.data, name, lambda _: get_rule)])
 
 
 def unrolled(primitive: ops.Primitive) -> ops.Primitive:

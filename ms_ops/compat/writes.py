@@ -148,4 +148,4 @@ def _listed() -> Iterator[Patch]:
 
 
 # From the first call on, for good: a backward pass may come at any later time.
-watch = functools.cache(Patches(_listed).__enter__)
+watch = functools.cache(Patches("writes", _listed).__enter__)

@@ -31,7 +31,9 @@ def _before(hooks: dict[str, Callable[[Tensor, FrameType], None]]) -> Patches:
         return method
 
     present = [name for name in hooks if hasattr(Tensor, name)]
-    return Patches(lambda: [(Tensor, n, functools.partial(replace, hooks[n])) for n in present])
+    return Patches(
+        "host reads", lambda: [(Tensor, n, functools.partial(replace, hooks[n])) for n in present]
+    )
 
 
 def collecting(tensors: dict[int, Tensor]) -> Patches:

@@ -207,7 +207,9 @@ class Recording(Trace):
             (nn.Cell, "set_train", self._noticing),
             (Parameter, "set_data", self._noticing),
         ]
-        patches = Patches(lambda: [(o, name, observing.handled_by(h)) for o, name, h in handlers])
+        patches = Patches(
+            "cells", lambda: [(o, name, observing.handled_by(h)) for o, name, h in handlers]
+        )
         token = interceptor.set(self._our_operator)
         try:
             with observing.entry_points, patches, observed_by(self):

@@ -158,7 +158,8 @@ def _recorded_vjp(fn: Any, inputs: tuple) -> tuple[Any, Function]:
 _inner = autograd.InnerGradients(_gradient, _recorded_vjp)
 _takeover = _inner.patches()
 _corrected = Patches(
-    lambda: [*when_eager.patches(), *compiled_calls.patches(), *conversions.patches()]
+    "corrections",
+    lambda: [*when_eager.patches(), *compiled_calls.patches(), *conversions.patches()],
 )
 
 
