@@ -11,6 +11,8 @@ from typing import Any, NoReturn
 
 import mindspore as ms
 
+IS_TESTED = ms.__version__.startswith(("2.7.", "2.8.", "2.9.", "2.10."))
+INSTALL_A_TESTED_ONE = "Install a release of MindSpore from 2.7 to 2.10."
 IS_2_7 = ms.__version__.startswith("2.7.")
 IS_BEFORE_2_9 = ms.__version__.startswith(("2.7.", "2.8."))
 # This release corrupts the heap when it folds a Select of constants that broadcast.
@@ -28,7 +30,7 @@ class Missing:
     def __init__(self, name: str, feature: str) -> None:
         self.message = (
             f"ms_ops needs '{name}' for {feature}, and MindSpore {ms.__version__} has no such "
-            "name. Install a release of MindSpore from 2.7 to 2.10."
+            f"name. {INSTALL_A_TESTED_ONE}"
         )
 
     def __bool__(self) -> bool:

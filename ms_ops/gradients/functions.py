@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import mindspore as ms
 from mindspore import ops
 
-from ..compat import source
+from ..compat import compiles, source
 from ..compat.compiles import OurGradient, may_omit_arguments
 from ..compat.eager import is_recording
 from ..compat.tracing import Constant
 from ..spec import Function
-from . import nested
+from . import nested, proof
 from .pullbacks import InnerPullback, OutermostPullback
 from .rules import use_rules
 
 
 def _with_rules(traced: bool) -> bool:
     use_rules()
+    compiles.outside_any_compile(functools.partial(proof.require, grad))
     return traced
 
 
@@ -119,7 +121,7 @@ class GradOperation(ops.GradOperation, OurGradient):
         self, get_all: bool = False, get_by_list: bool = False, sens_param: bool = False
     ) -> None:
         super().__init__(get_all, get_by_list, sens_param)
-        use_rules()
+        _with_rules(False)
 
     def __call__(self, fn: Any, weights: Any = None) -> Function:
         return _nestable(super().__call__(fn, weights))
