@@ -300,7 +300,7 @@ def test_a_change_in_place_and_the_views_of_its_tensor(monkeypatch):
     with pytest.raises(RuntimeError, match=rf"{line_of(with_copy_under_a_view, 3)}.*Take the view"):
         derivatives(with_copy_under_a_view, 2)
     # As on Ascend. The outer gradient is still the CPU's, so only the inner one can be checked.
-    monkeypatch.setattr(in_place, "loses_views", lambda: False)
+    monkeypatch.setattr(in_place, "copy_breaks_views", lambda: False)
     slope, _ = ms_ops.value_and_grad(ms_ops.grad(with_copy_under_a_view))(Tensor(X))
     expected = 8 * X * (X * X + 1) ** 3 + 2 * X * np.cos(X * X + 1)
     np.testing.assert_allclose(slope.asnumpy(), expected, 1e-6)

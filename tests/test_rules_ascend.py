@@ -107,5 +107,7 @@ def test_max_pool_needs_no_call_that_an_early_chip_lacks():
 def test_the_kernel_of_choleskys_gradient():
     square, cotangent = layers.VARIABLES["square"], layers.DIRECTIONS["square"]
     point = square @ square.T
-    found = table.WRITTEN["CholeskyGrad"](Tensor(np.linalg.cholesky(point)), Tensor(cotangent))
+    found = table.DECOMPOSITIONS["CholeskyGrad"](
+        Tensor(np.linalg.cholesky(point)), Tensor(cotangent)
+    )
     assert_same(found, pulled(lambda a: np.linalg.cholesky((a + a.T) / 2), point, cotangent), 1e-5)

@@ -16,7 +16,7 @@ from mindspore import Tensor, ops
 from ..compat import source, tensors
 from ..compat.build_folder import choose_build_folder
 from ..spec import HALVES, Function, Spec, is_dynamic
-from .call import Call
+from .call import PlannedCall
 
 # What stands in for the dtypes that AKG lacks.
 _STAND_INS = {
@@ -53,7 +53,7 @@ def _install_problem() -> str | None:
     return None
 
 
-def unavailable_reason(kernel: Any, call: Call) -> str | None:
+def unavailable_reason(kernel: Any, call: PlannedCall) -> str | None:
     if call.target.device != "CPU":
         return f"it runs on CPU only, and the device is {call.target.device}"
     if is_dynamic(*call.shapes):
@@ -81,7 +81,7 @@ def _adapter(given: Spec, wanted: Spec) -> Function:
     return narrow if given.shape == shape else reshaped
 
 
-def build(kernel: Kernel, call: Call) -> Function:
+def build(kernel: Kernel, call: PlannedCall) -> Function:
     choose_build_folder()
     (result,), variables = call.results, call.tensor_variables
     bprop = call.kernel_bprop(variables)

@@ -12,7 +12,7 @@ from ..spec import Function, Shape, Spec, Target
 
 
 @dataclass(frozen=True)
-class Call:
+class PlannedCall:
     """In the functions that are written for a call, argument number n is the variable ``a<n>``."""
 
     name: str
@@ -53,8 +53,8 @@ class Call:
     def kernel_bprop(self, operands: Sequence[str]) -> Function:
         """The bprop of a kernel whose operands are these expressions.
 
-        Each tensor argument is among them. Any other operand is a constant, and is returned as
-        its own gradient, which costs no launch.
+        Each tensor argument is among them. MindSpore wants a gradient for each other
+        operand too, and never reads it. So that operand itself is returned, which costs no launch.
         """
         given = self.tensor_variables
         names = [

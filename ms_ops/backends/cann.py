@@ -15,7 +15,7 @@ from mindspore import ops
 from ..compat import private, rules, source
 from ..compat.build_folder import choose_build_folder
 from ..spec import Function, Shape, dtype_name, is_dynamic
-from .call import Call
+from .call import PlannedCall
 
 
 class Kernel(NamedTuple):
@@ -42,7 +42,7 @@ def _has_operator(name: str) -> bool:
     return False
 
 
-def unavailable_reason(kernel: Any, call: Call) -> str | None:
+def unavailable_reason(kernel: Any, call: PlannedCall) -> str | None:
     if call.target.device != "Ascend":
         return f"it runs on Ascend only, and the device is {call.target.device}"
     if not isinstance(kernel, Kernel):
@@ -71,7 +71,7 @@ def _registration(kernel: Kernel, dtype: Any) -> Any:
     )
 
 
-def build(kernel: Kernel, call: Call) -> Function:
+def build(kernel: Kernel, call: PlannedCall) -> Function:
     if kernel.check_limits:
         kernel.check_limits()
     choose_build_folder()

@@ -13,7 +13,7 @@ from mindspore.common import dtype as mstype
 
 from ..compat import eager, rules, source, tensors
 from ..spec import UNKNOWN, BackendError, Extent, Function, Shape, Spec, extent_source, is_dynamic
-from .call import Call
+from .call import PlannedCall
 from .cpp import CppKernel
 from .library import library, library_path, unusable_reason
 
@@ -52,7 +52,7 @@ class Kernel(NamedTuple):
     is_search: bool = False
 
 
-def unavailable_reason(kernel: Kernel | CppKernel | None, call: Call) -> str | None:
+def unavailable_reason(kernel: Kernel | CppKernel | None, call: PlannedCall) -> str | None:
     if call.target.device != "CPU":
         return f"it runs on CPU only, and the device is {call.target.device}"
     if not isinstance(kernel, CppKernel):
@@ -72,7 +72,7 @@ def _packed(numbers: Sequence[int]) -> Tensor:
 class _Operands:
     """The source of each operand of a kernel, and the constants that those sources name."""
 
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: PlannedCall) -> None:
         self.call = call
         self.sources: list[str] = []
         self.constants: dict[str, Any] = {}
@@ -108,7 +108,7 @@ class _Operands:
             self.add(tensors.empty(shape, dtype))
 
 
-def _add_users_operands(operands: _Operands, kernel: CppKernel, call: Call) -> None:
+def _add_users_operands(operands: _Operands, kernel: CppKernel, call: PlannedCall) -> None:
     """Lays the operands out as include/ms_ops/kernel.h expects them."""
     operands.add(tensors.empty([len(call.results)]))
     for result in call.results:
@@ -120,7 +120,7 @@ def _add_users_operands(operands: _Operands, kernel: CppKernel, call: Call) -> N
         operands.add(name)
 
 
-def _custom(function: str, call: Call, operands: _Operands) -> Function:
+def _custom(function: str, call: PlannedCall, operands: _Operands) -> Function:
     traced = not call.target.eager
     shapes: Any = tuple(tuple(map(int, result.shape)) for result in call.results)
     # Given a bare dtype, a compiled graph would return a 0-d result as a Python number.
@@ -173,7 +173,7 @@ def structure(kernel: Kernel, arguments: dict[str, Any], result: Spec) -> Hashab
     return repr((kernel.symbol, *operands, *given)), _is_long(kernel, (result, *arguments.values()))
 
 
-def build(kernel: Kernel | CppKernel, call: Call) -> Function:
+def build(kernel: Kernel | CppKernel, call: PlannedCall) -> Function:
     operands = _Operands(call)
     if call.returns_tuple and len(call.results) == 1:
         raise BackendError(f"For '{call.name}', a kernel's one result must not be in a tuple.")

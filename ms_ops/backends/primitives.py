@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ..spec import Function
-from .call import Call
+from .call import PlannedCall
 
 
 class Form(NamedTuple):
@@ -23,10 +23,10 @@ class Form(NamedTuple):
     needs_rule: bool = True
 
 
-def unavailable_reason(form: Form, call: Call) -> None:
+def unavailable_reason(form: Form, call: PlannedCall) -> None:
     """This back end serves every call."""
 
 
-def build(form: Form, call: Call) -> Function:
+def build(form: Form, call: PlannedCall) -> Function:
     """Here ``form.forward`` takes all the call's arguments."""
     return call.with_rule(form.forward, form.may_return_view) if form.needs_rule else form.forward

@@ -128,7 +128,7 @@ _record_kept = Patches(
 
 
 @contextlib.contextmanager
-def compiling_aside() -> Iterator[None]:
+def outside_autograd() -> Iterator[None]:
     """Runs jit functions out of the sight of the gradient in progress."""
     with recording(False), _record_kept:
         yield
@@ -151,7 +151,7 @@ def compile_only(function: Function, *operands: Tensor) -> None:
     _Jit(function, time.time_ns()).compile(function.__name__, *operands)
 
 
-class Request(NamedTuple):
+class GradientRequest(NamedTuple):
     """What one of MindSpore's gradient functions was asked for."""
 
     positions: tuple[int, ...] | None  # of the arguments; None for all of them
@@ -162,12 +162,12 @@ class Request(NamedTuple):
     returns_ids: bool = False
 
 
-def _request(operation: Any, weights: Any, positions: Any) -> Request:
+def _request(operation: Any, weights: Any, positions: Any) -> GradientRequest:
     if operation.get_all:
         positions = None
     elif not getattr(operation, "get_by_position", False):
         positions = () if operation.get_by_list else (0,)
-    return Request(
+    return GradientRequest(
         positions,
         (() if weights is None else weights) if operation.get_by_list else None,
         operation.sens_param,
@@ -245,7 +245,7 @@ class InnerGradients(threading.local):
             pull = self.pullbacks.pop(tuple(map(id, (fn, *given[:-1]))), None)
             if pull is None:
                 return original(fn, operation, weights, None, aux, *given)
-            return pull(Request(None, weights, has_aux=aux), given[-1])
+            return pull(GradientRequest(None, weights, has_aux=aux), given[-1])
 
         return backward
 

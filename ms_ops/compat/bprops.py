@@ -95,7 +95,7 @@ def still_built_in() -> set[str]:
     """The primitives whose rule should be replaced on this device, and is not."""
     if not (_Listing.was_read or _Listing.was_tried):
         _Listing.was_tried = True
-        with autograd.compiling_aside():
+        with autograd.outside_autograd():
             autograd.compile_only(_slope_of_largest, Tensor([1.0, 2.0]))
     device = context.device()
     names = _Listing.left_out if _Listing.was_read else _replaced

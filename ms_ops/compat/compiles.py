@@ -145,7 +145,7 @@ def _attempt(compile_graph: Function, *arguments: Any) -> Any:
 def _before_autodiff(executor: Any, original: Function, *arguments: Any) -> str:
     """Compiles again, for the text of an early stage. The last may have lost a whole derivative."""
     renamed = [f"{x}.ms_ops_audit" if isinstance(x, str) else x for x in arguments]
-    with autograd.compiling_aside():
+    with autograd.outside_autograd():
         texts = ir.dumps(lambda: _attempt(original, executor, *renamed), "_type_inference_")
     executor.del_net_res(None, {x for x in renamed if isinstance(x, str)})
     return texts[0]

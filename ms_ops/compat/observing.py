@@ -94,7 +94,7 @@ def compiled_unobserved(function: Function) -> Function:
     compiled = ms.jit(own)
 
     def run(*operands: Any) -> Any:
-        with autograd.compiling_aside(), observed_by(None):
+        with autograd.outside_autograd(), observed_by(None):
             return compiled(*operands)
 
     return run
@@ -118,10 +118,12 @@ def _observed(handle: Function) -> Function:
 def _opened(handle: Function) -> Function:
     """As ``_observed``, for compiled code that ``handle`` would run in another way."""
 
-    def unless_kept(seer: Observer, original: Function, /, *arguments: Any, **keywords: Any) -> Any:
-        if seer.opens_graphs:
-            return handle(seer, original, *arguments, **keywords)
-        seer.has_gap = True
+    def unless_kept(
+        observer: Observer, original: Function, /, *arguments: Any, **keywords: Any
+    ) -> Any:
+        if observer.opens_graphs:
+            return handle(observer, original, *arguments, **keywords)
+        observer.has_gap = True
         return unobserved(original, *arguments, **keywords)
 
     return _observed(unless_kept)
@@ -132,7 +134,7 @@ def handled_by(handle: Function) -> Function:
     return _observed(lambda _, /, *arguments, **keywords: handle(*arguments, **keywords))
 
 
-def _cell_hooks(seer: Observer, _: Any, primitive: Any, given: Any) -> Any:
+def _cell_hooks(observer: Observer, _: Any, primitive: Any, given: Any) -> Any:
     """The identity that carries a Cell's backward hooks, on its operands and then on its results.
 
     MindSpore's own takes every second gradient for that of the operands. A nested gradient also
@@ -140,7 +142,7 @@ def _cell_hooks(seer: Observer, _: Any, primitive: Any, given: Any) -> Any:
     """
     cell, hooks = primitive.cell, primitive.hook_dict()
     is_pre_hook = primitive is cell._cell_backward_pre_hook
-    opened = vars(seer).setdefault("cells_entered", {})
+    opened = vars(observer).setdefault("cells_entered", {})
     is_result = is_pre_hook or id(primitive) in opened
     noted = opened.pop(id(primitive), []) if is_result else opened.setdefault(id(primitive), [])
     items = given if isinstance(given, tuple) else (given,)
@@ -173,26 +175,35 @@ def _python_rule(primitive: Any) -> Function | None:
     return None
 
 
-def _primitive(seer: Observer, original: Function, primitive: Any, /, *a: Any, **k: Any) -> Any:
+def _primitive(observer: Observer, original: Function, primitive: Any, /, *a: Any, **k: Any) -> Any:
     run, rule = functools.partial(unobserved, original, primitive), _python_rule(primitive)
     if rule:
         call = OperatorCall(primitive.name, primitive, run, a, k)
-        return seer.with_rule(primitive.name, functools.partial(run, *a, **k), a, rule, call)
+        return observer.with_rule(primitive.name, functools.partial(run, *a, **k), a, rule, call)
     name = getattr(primitive, "name", None) or type(primitive).__name__[len("_Pyboost") : -4]
-    return seer.operator(OperatorCall(name, _IN_GRAPHS.get(name, primitive), run, a, k))
+    return observer.operator(OperatorCall(name, _IN_GRAPHS.get(name, primitive), run, a, k))
 
 
-def _method(name: str, seer: Observer, original: Function, /, *a: Any, **k: Any) -> Any:
-    return seer.operator(OperatorCall(name, None, original, a, k))
+def _method(name: str, observer: Observer, original: Function, /, *a: Any, **k: Any) -> Any:
+    return observer.operator(OperatorCall(name, None, original, a, k))
 
 
-def _overload(name: str, seer: Observer, original: Function, own: Any, /, *a: Any, **k: Any) -> Any:
+def _overload(
+    name: str, observer: Observer, original: Function, own: Any, /, *a: Any, **k: Any
+) -> Any:
     run = functools.partial(original, own)
-    return seer.operator(OperatorCall(name, getattr(_OVERLOADS, name), run, a, k))
+    return observer.operator(OperatorCall(name, getattr(_OVERLOADS, name), run, a, k))
 
 
 def _cell_with_bprop(
-    seer: Observer, original: Function, executor: Any, cell: Any, output: Any, /, *a: Any, **k: Any
+    observer: Observer,
+    original: Function,
+    executor: Any,
+    cell: Any,
+    output: Any,
+    /,
+    *a: Any,
+    **k: Any,
 ) -> Any:
     given, weights = (*a, *k.values()), tuple(getattr(cell, "internal_params", ()))
 
@@ -206,10 +217,10 @@ def _cell_with_bprop(
         return (*gradients, *(by_weight.get(id(weight)) for weight in weights))
 
     run = functools.partial(original, executor, cell, output, *a, **k)
-    return seer.with_rule(type(cell).__name__, run, given + weights, rule)
+    return observer.with_rule(type(cell).__name__, run, given + weights, rule)
 
 
-def _function_with_backward(seer: Observer, apply: Function, kind: Any, /, *a: Any) -> Any:
+def _function_with_backward(observer: Observer, apply: Function, kind: Any, /, *a: Any) -> Any:
     contexts = []
     # The one method that is handed the context.
     inherited = getattr(autograd.Differentiable, "setup_context", None)
@@ -230,22 +241,24 @@ def _function_with_backward(seer: Observer, apply: Function, kind: Any, /, *a: A
         return gradients if isinstance(gradients, tuple) else (gradients,)
 
     call = OperatorCall(kind.__name__, kind.apply, functools.partial(apply, kind), a, {})
-    return seer.with_rule(kind.__name__, run, a, rule, call)
+    return observer.with_rule(kind.__name__, run, a, rule, call)
 
 
-def _jit(seer: Observer, original: Function, executor: Any, /, *a: Any, **k: Any) -> Any:
+def _jit(observer: Observer, original: Function, executor: Any, /, *a: Any, **k: Any) -> Any:
     """A jit function runs as its Python, but for the transform of ``ops.jet``, which has none."""
     if executor.fn.__name__ != "after_taylor_grad":
         return executor.fn(*a, **k)
     run = functools.partial(unobserved, original, executor)
-    return seer.operator(OperatorCall("jet", executor.fn, run, a, k))
+    return observer.operator(OperatorCall("jet", executor.fn, run, a, k))
 
 
-def _vmap(seer: Observer, _: Any, own: Any, fn: Any, in_axes: Any = 0, out_axes: Any = 0) -> Any:
-    return seer.mapped(fn, in_axes, out_axes)
+def _vmap(
+    observer: Observer, _: Any, own: Any, fn: Any, in_axes: Any = 0, out_axes: Any = 0
+) -> Any:
+    return observer.mapped(fn, in_axes, out_axes)
 
 
-def _without_recompute(seer: Observer, _: Any, cell: Any, /, *a: Any, **k: Any) -> Any:
+def _without_recompute(observer: Observer, _: Any, cell: Any, /, *a: Any, **k: Any) -> Any:
     """Its bprop works only once, and a nested gradient needs it twice."""
     k.pop("save_rng_state", None)
     return cell.net(*a, **k)

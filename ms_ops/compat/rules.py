@@ -226,10 +226,10 @@ def when_eager(forward: Callable[..., Any], rule: Callable[..., Any]) -> Callabl
     def run(*tensors: Tensor) -> Any:
         if not is_recording():
             return forward(*tensors)
-        seer = observer()
-        if seer is None:
+        trace = observer()
+        if trace is None:
             return WithRule.apply(forward, rule, *tensors)
-        return seer.with_rule(
+        return trace.with_rule(
             "operator",
             functools.partial(unobserved, WithRule.apply, forward, rule, *tensors),
             tensors,

@@ -31,7 +31,7 @@ def _parabolas(values: Sequence[Tensor]) -> tuple:
     return tuple((copy_of(x), s) if x.dtype in FLOATS else None for x, s in zip(values, scales))
 
 
-def _bent(values: tuple, parabolas: tuple) -> tuple:
+def _along_parabolas(values: tuple, parabolas: tuple) -> tuple:
     bent: tuple = ()
     for number in range(len(values)):
         x = values[number]
@@ -64,7 +64,7 @@ class _BetweenCurves(nn.Cell):
         self.from_ours = tuple(map(_is_from_ours, step.inputs))
 
     def construct(self, *tensors: Tensor) -> tuple:
-        bent = _bent(tensors, self.before)
+        bent = _along_parabolas(tensors, self.before)
         given: tuple = ()
         for number in range(len(bent)):
             x = bent[number]
@@ -72,7 +72,7 @@ class _BetweenCurves(nn.Cell):
             given = given + (
                 relu_grad_v3(ops.ones(x.shape, x.dtype), x) if self.from_ours[number] else x,
             )
-        return _bent(flattened(self.function(*given)), self.after)
+        return _along_parabolas(flattened(self.function(*given)), self.after)
 
 
 def _subject(function: Function, inputs: Sequence[Tensor]) -> tuple[Subject, Any]:

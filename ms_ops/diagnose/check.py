@@ -25,7 +25,7 @@ from .progress import Progress
 from .recording import Recording
 from .report import Finding, Report
 from .searches import FrozenResults
-from .subject import GRAPH, PYNATIVE, Arrays, Subject, Whole
+from .subject import GRAPH, PYNATIVE, Arrays, Subject, Uncompiled
 
 
 def _same(first: Arrays, second: Arrays, dtypes: list[Any]) -> bool:
@@ -85,7 +85,7 @@ def _compile(subject: Subject, report: Report, suspects: Suspects) -> Arrays | N
     try:
         subject.forward.compile(*subject.prepare(GRAPH))
         if calls_python(subject.forward):
-            again = Whole(subject.forward)
+            again = Uncompiled(subject.forward)
             report.add(*failures.callbacks(compiled_nodes(again, subject.prepare(GRAPH))))
         return subject.run(subject.forward, GRAPH)
     except Exception as error:

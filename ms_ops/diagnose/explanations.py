@@ -18,7 +18,7 @@ from . import failures
 from .blame import Suspects
 from .derivatives import JIT, OURS
 from .recording import Suspect
-from .report import Finding, LackOfTheCpu
+from .report import CpuOnlyFinding, Finding
 from .subject import GRAPH, PYNATIVE
 
 BY_DESIGN = "carries no gradient by design"
@@ -72,7 +72,7 @@ def wrong_gradient(
     advice = (f"{row.message} {row.fix}" if row else _fix_for(s) for s, row in zip(steps, rows))
     fix = _tried(fixes) if fixes and not any(rows) else " ".join(dict.fromkeys(advice))
     fix = fix or "No operator is wrong when tried alone. Check smaller parts of the function."
-    kind = LackOfTheCpu if rows and all(row and row.on_cpu_only for row in rows) else Finding
+    kind = CpuOnlyFinding if rows and all(row and row.on_cpu_only for row in rows) else Finding
     return kind(code, message + _listed(steps, "Wrong"), fix, *_place_of(steps))
 
 
@@ -135,7 +135,7 @@ def skipped_in_place(suspects: Suspects) -> Finding | None:
         message = (
             f"In PyNative mode, {_described(step)} leaves its tensor as it was, with no error."
         )
-        return LackOfTheCpu("mode-mismatch", message, _fix_for(step), *step.place)
+        return CpuOnlyFinding("mode-mismatch", message, _fix_for(step), *step.place)
     return None
 
 

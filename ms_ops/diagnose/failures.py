@@ -10,7 +10,7 @@ import mindspore as ms
 
 from .. import places, replacements
 from ..compat.ir import Node
-from .report import Finding, LackOfTheCpu
+from .report import CpuOnlyFinding, Finding
 
 # (MindSpore's words, what the operator lacks, whether another device may have it)
 _LACKS = (
@@ -43,7 +43,7 @@ def known(error: BaseException, place: places.Place, line: str) -> Finding | Non
         if match:
             op = next(filter(None, match.groups()))
             message = message or f"The operator {op} {lack.format(device=device)}."
-            kind = LackOfTheCpu if is_the_devices and device == "CPU" else Finding
+            kind = CpuOnlyFinding if is_the_devices and device == "CPU" else Finding
             fix = "Give this ops.Custom a bprop." if op == "Custom" else fix
             break
     code = "no-gradient" if row and row.name == "complex" else "unsupported"

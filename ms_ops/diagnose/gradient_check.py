@@ -16,7 +16,7 @@ from .differences import RIGHT, UNCLEAR, WRONG, Verdict, alike
 from .progress import Progress
 from .report import Report
 from .searches import FrozenResults
-from .subject import GRAPH, PYNATIVE, Arrays, Whole
+from .subject import GRAPH, PYNATIVE, Arrays, Uncompiled
 
 Faults = list[tuple[Sequence[int], Verdict]]
 
@@ -57,7 +57,7 @@ class GradientCheck:
                 errors[mode] = error
         network = self.derivatives.network(GRAPH, order) if GRAPH in claims else None
         if network and calls_python(network) and not calls_python(self.subject.forward):
-            nodes = compiled_nodes(Whole(network), self.subject.prepare(GRAPH))
+            nodes = compiled_nodes(Uncompiled(network), self.subject.prepare(GRAPH))
             self.report.add(*failures.callbacks(nodes))
         if errors:
             fixes = self._working_fixes(order, claims) if PYNATIVE in errors else []

@@ -29,7 +29,7 @@ class Finding:
         return "\n".join(parts)
 
 
-class LackOfTheCpu(Finding):
+class CpuOnlyFinding(Finding):
     """It is no finding if the check is for another device."""
 
 
@@ -54,7 +54,7 @@ class Report:
     def add(self, *items: Finding | str) -> None:
         """Records findings and notes, each once."""
         for item in items:
-            if isinstance(item, LackOfTheCpu) and self.device:
+            if isinstance(item, CpuOnlyFinding) and self.device:
                 where = f" ({item.file}:{item.line})" if item.file else ""
                 self.skip(f"Not judged, since only the CPU is at fault{where}: {item.message}")
                 continue

@@ -156,7 +156,7 @@ class Gradient(nn.Cell):
         return flattened(self.gradient(*tensors))
 
 
-class Whole(nn.Cell):
+class Uncompiled(nn.Cell):
     """The same network, to be compiled anew."""
 
     def __init__(self, network: nn.Cell) -> None:

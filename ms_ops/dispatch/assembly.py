@@ -13,7 +13,7 @@ import mindspore as ms
 from mindspore import ops
 
 from ..backends import native, primitives
-from ..backends.call import Call
+from ..backends.call import PlannedCall
 from ..backends.primitives import Form
 from ..compat import context, eager, graph_cache, rules, source, tensors, vmap
 from ..spec import (
@@ -34,7 +34,7 @@ Declare = Callable[[choice.Request], Any]
 
 _stop_gradient = ops.StopGradient()
 # The eager functions of native kernels. Each serves every length, so a new one costs little.
-_launches: dict[Hashable, tuple[Function, Op, Call]] = {}
+_launches: dict[Hashable, tuple[Function, Op, PlannedCall]] = {}
 _LAUNCHES_KEPT = 1024
 # A shape that comes up more often than this is worth the memory of a kernel of its own.
 _CALLS_OF_A_RARE_SHAPE = 64
@@ -78,7 +78,7 @@ def _check_arguments(check: Checks, arguments: dict[str, Any]) -> None:
 
 def _describe(
     check: Checks, op: Op, given: dict[str, Any], request: choice.Request
-) -> tuple[Op, Call]:
+) -> tuple[Op, PlannedCall]:
     results, arguments = _checked_results(check, op), expansion.flattened(check, given)
     _check_arguments(check, arguments)
     for field in ("primitives", "backward"):
@@ -90,16 +90,16 @@ def _describe(
     rule = conformance.checked_rule(
         check.op, op.backward, arguments, declared, request.target.eager
     )
-    return op, Call(check.op, arguments, results, _returns_tuple(op), rule, request.target)
+    return op, PlannedCall(check.op, arguments, results, _returns_tuple(op), rule, request.target)
 
 
-def _of_all_arguments(call: Call, field: str, function: Any, finish: Function) -> Function:
+def _of_all_arguments(call: PlannedCall, field: str, function: Any, finish: Function) -> Function:
     names = conformance.operand_names(Checks(call.name), field, function, call.arguments)
     line = f"return finish(function({', '.join(map(call.variable, names))}))"
     return call.function(line, function=function, finish=finish)
 
 
-def _primitives_form(op: Op, call: Call, watch: Function) -> Form:
+def _primitives_form(op: Op, call: PlannedCall, watch: Function) -> Form:
     given = op.primitives(call.target) if isinstance(op.primitives, PerTarget) else op.primitives
     form = given if isinstance(given, Form) else Form(given)
     declared = call.results if call.returns_tuple else call.results[0]
@@ -108,7 +108,7 @@ def _primitives_form(op: Op, call: Call, watch: Function) -> Form:
     return form._replace(forward=forward, needs_rule=form.needs_rule and op.backward is not None)
 
 
-def _empty_form(call: Call) -> Form:
+def _empty_form(call: PlannedCall) -> Form:
     """Stands in for an operator whose results are empty, which many kernels refuse."""
     parts = [f"zeros(*results[{number}])" for number in range(len(call.results))]
     line = f"return {source.as_tuple(parts) if call.returns_tuple else parts[0]}"
@@ -116,7 +116,7 @@ def _empty_form(call: Call) -> Form:
     return Form(call.function(line, zeros=tensors.zeros, results=results), may_return_view=False)
 
 
-def _on_backend(backend: str, op: Op, call: Call, watch: Function) -> Function:
+def _on_backend(backend: str, op: Op, call: PlannedCall, watch: Function) -> Function:
     kernel = getattr(op, backend)
     # The native kernels take empty tensors, and check their other operands even then.
     empty = not is_dynamic(*call.shapes) and all(is_empty(spec.shape) for spec in call.results)
@@ -130,7 +130,7 @@ def _on_backend(backend: str, op: Op, call: Call, watch: Function) -> Function:
 
 
 def _with_casts_and_stops(
-    function: Function, op: Op, call: Call, given: dict[str, Any], copies: bool
+    function: Function, op: Op, call: PlannedCall, given: dict[str, Any], copies: bool
 ) -> Function:
     """Casts the arguments, and cuts an operator with no backward rule off from the gradient."""
     operands, dtypes = [], {}
@@ -161,11 +161,11 @@ def _with_casts_and_stops(
     )
 
 
-def _shares_kernels(op: Op, call: Call) -> bool:
+def _shares_kernels(op: Op, call: PlannedCall) -> bool:
     return op.rarely_repeats and call.target.eager and call.target.device == "CPU"
 
 
-def _for_eager_use(function: Function, op: Op, call: Call, backend: str) -> Function:
+def _for_eager_use(function: Function, op: Op, call: PlannedCall, backend: str) -> Function:
     if backend == "native" or _shares_kernels(op, call):
         function = eager.from_shared_kernel_at_first(function, _CALLS_OF_A_RARE_SHAPE)
     guarded = eager.guard_eager_call(function)
@@ -200,7 +200,7 @@ def _warn_of_compile_cache(op: str, backend: str) -> None:
 
 def choose(
     name: str, declare: Declare, arguments: dict[str, Any], request: choice.Request
-) -> tuple[str, Op, Call]:
+) -> tuple[str, Op, PlannedCall]:
     """The back end for a call. ``declare(request)`` runs the operator's declaration."""
     choice.require_name(name, request.name, request.origin)
     op, call = _describe(Checks(name), declare(request), arguments, request)
@@ -215,7 +215,7 @@ def choose(
     return backend, op, call
 
 
-def _watched(op: Op, call: Call, backend: str | None) -> tuple[Call, Function]:
+def _watched(op: Op, call: PlannedCall, backend: str | None) -> tuple[PlannedCall, Function]:
     """The call with its rule watched, and what wraps its primitives form to watch that."""
     eager, name = call.target.eager, None if op.backward is None else call.name
     watched_call = dataclasses.replace(
@@ -226,7 +226,9 @@ def _watched(op: Op, call: Call, backend: str | None) -> tuple[Call, Function]:
     return watched_call, lambda f: watching.watched(f, len(call.arguments), backend, eager, name)
 
 
-def _with_backend_handed_to_rule(call: Call, request: choice.Request, backend: str) -> Call:
+def _with_backend_handed_to_rule(
+    call: PlannedCall, request: choice.Request, backend: str
+) -> PlannedCall:
     """An eager backward pass may run after the ``use_backend`` block, or on another thread."""
     eager = call.target.eager
     if not (eager or request.named):

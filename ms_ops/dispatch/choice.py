@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ..backends import akg, cann, library, native, primitives
-from ..backends.call import Call
+from ..backends.call import PlannedCall
 from ..backends.cpp import CppKernel
 from ..compat import context, graph_cache
 from ..spec import BackendError, Target
@@ -111,7 +111,7 @@ def require_name(op: str, name: Any, origin: str = ARGUMENT) -> None:
         raise error(f"For '{op}', the {origin} must be one of {NAMES}, but got {name!r}.")
 
 
-def unavailable_reason(name: str, kernel: Any, call: Call) -> str | None:
+def unavailable_reason(name: str, kernel: Any, call: PlannedCall) -> str | None:
     """Why the back end cannot serve the call with this kernel, or None if it can."""
     if kernel is None:
         return "it has no such kernel"
@@ -120,7 +120,7 @@ def unavailable_reason(name: str, kernel: Any, call: Call) -> str | None:
     return BACKENDS[name].unavailable_reason(kernel, call)
 
 
-def resolve(request: Request, kernels: Any, call: Call) -> str:
+def resolve(request: Request, kernels: Any, call: PlannedCall) -> str:
     """The back end for a call. ``kernels`` has an attribute for each back end, as an Op does."""
     reason = None
     if request.name != "auto":

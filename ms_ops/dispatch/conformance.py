@@ -166,7 +166,7 @@ class _GradientCheck(TraceTime):
                 rule = f"return for '{name}' {operand}, or None"
                 check.require(_fits(gradient, operand), "backward", rule, repr(gradient))
             zeros = "no_gradient" if operand.dtype in tensors.ZEROS_LIKE_DTYPES else "zeros_like"
-            # An operand whose gradient nobody wants stands as its own, which costs no launch.
+            # MindSpore never reads an unwanted gradient, so the operand will do, with no launch.
             zeros = f"({zeros}(a{position}) if needs_gradient(a{position}) else a{position})"
             filled.append(zeros if gradient is None else f"given[{position}]")
         # Before the zeros are filled in, so that the compiler can still drop those from a sum.

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 from mindspore import Parameter, ops
 
-from ..backends.call import Call
+from ..backends.call import PlannedCall
 from ..compat import autograd, rules, scopes
 from ..compat.eager import is_recording
 from ..spec import Function
@@ -46,7 +46,7 @@ def watched(
     return run if eager else scopes.bracketed(function, operands, around, judge)
 
 
-def with_rule_alone(call: Call, forward: Function, rule: Function) -> Function:
+def with_rule_alone(call: PlannedCall, forward: Function, rule: Function) -> Function:
     """As ``rules.when_eager``, but a gradient that ``rule`` cannot give raises, and is not 0.
 
     With the operands cut off, a result is tracked only through some other tensor. MindSpore's

@@ -60,7 +60,7 @@ def are_close(computed: Tensor, seen: Tensor) -> bool:
 
 def repeats(run: Function, expected: tuple) -> bool:
     """Some kernels keep state, and go wrong only from their second run on."""
-    with autograd.compiling_aside(), observed_by(None):
+    with autograd.outside_autograd(), observed_by(None):
         return all(all(map(are_close, run(), expected)) for _ in range(2))
 
 
@@ -168,7 +168,7 @@ class Graph:
 
     def run(self, *given: Any) -> tuple:
         """The results, with no gradient."""
-        with autograd.compiling_aside(), observed_by(None):
+        with autograd.outside_autograd(), observed_by(None):
             plain = [_plain(x) for x in given[: len(self.operands)]]
             numbers = given[len(plain) :]
             results = self._results(plain, numbers)
@@ -188,7 +188,7 @@ class Graph:
                 for _ in range(order + own_order):
                     kinds = (spec.dtype for spec in graph.operands)
                     graph = graph.pullback(tuple(n for n, k in enumerate(kinds) if k in CONTINUOUS))
-                with autograd.compiling_aside(), observed_by(None):
+                with autograd.outside_autograd(), observed_by(None):
                     autograd.compile_only(
                         graph.function, *(tensors.zeros(*x) for x in graph.operands)
                     )

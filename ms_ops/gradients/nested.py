@@ -11,7 +11,7 @@ import mindspore as ms
 from mindspore import Parameter, Tensor, ops
 
 from ..compat import autograd, compiled_calls, eager, observing, writes
-from ..compat.autograd import Request
+from ..compat.autograd import GradientRequest
 from ..compat.observer import observed_by, observer
 from ..compat.patches import Patches
 from ..spec import Function
@@ -33,7 +33,7 @@ class Recorded:
         fn: Any,
         arguments: tuple,
         keywords: dict[str, Any],
-        request: Request,
+        request: GradientRequest,
         tape: Tape | None = None,
     ) -> None:
         given = [*arguments, *keywords.values()]
@@ -91,7 +91,7 @@ class Recorded:
         known = self.first_values.get(id(weight)) or next(used, None)
         return known or self.tape.value_of(weight)
 
-    def gradients(self, request: Request, cotangent: Any = _NO_COTANGENT) -> Any:
+    def gradients(self, request: GradientRequest, cotangent: Any = _NO_COTANGENT) -> Any:
         """The gradients, in the structure that MindSpore's own function gives them."""
         values = self.values
         if request.has_aux:
@@ -130,7 +130,7 @@ def safe_operands(arguments: tuple) -> tuple:
     return tuple(ops.stop_gradient(x) if is_at_risk(x) else x for x in arguments)
 
 
-def _gradient(fn: Any, request: Request, /, *arguments: Any, **keywords: Any) -> Any:
+def _gradient(fn: Any, request: GradientRequest, /, *arguments: Any, **keywords: Any) -> Any:
     cotangent = _NO_COTANGENT
     if request.takes_cotangent and "sens" in keywords:
         cotangent = keywords.pop("sens")
@@ -151,7 +151,7 @@ def _gradient(fn: Any, request: Request, /, *arguments: Any, **keywords: Any) ->
 
 def _recorded_vjp(fn: Any, inputs: tuple) -> tuple[Any, Function]:
     """The result of ``fn``, and a function of ``(request, cotangent)``."""
-    recorded = Recorded(fn, inputs, {}, Request(None, None))
+    recorded = Recorded(fn, inputs, {}, GradientRequest(None, None))
     return recorded.result, recorded.gradients
 
 

@@ -8,7 +8,7 @@ import mindspore as ms
 from mindspore import Tensor
 
 from ..compat import autograd, writes
-from ..compat.autograd import Request
+from ..compat.autograd import GradientRequest
 from ..compat.eager import is_recording
 from ..trace.tape import Tape
 from ..trees import leaves
@@ -20,7 +20,7 @@ class InnerPullback:
     """Of a ``vjp`` under another gradient."""
 
     def __init__(self, fn: Any, inputs: tuple, weights: Any, has_aux: bool) -> None:
-        self.request = Request(None, weights, has_aux=has_aux)
+        self.request = GradientRequest(None, weights, has_aux=has_aux)
         self.recorded = nested.Recorded(fn, inputs, {}, self.request)
         self.result = self.recorded.result
 
@@ -37,7 +37,7 @@ class OutermostPullback(InnerPullback):
     """Its first call is MindSpore's own. Any other, or one under a gradient, is from a tape."""
 
     def __init__(self, fn: Any, inputs: tuple, weights: Any, has_aux: bool) -> None:
-        self.request, self.call = Request(None, weights, has_aux=has_aux), (fn, inputs)
+        self.request, self.call = GradientRequest(None, weights, has_aux=has_aux), (fn, inputs)
         self.stock: Any = None
 
         def taped(*given: Any) -> Any:

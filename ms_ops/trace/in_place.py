@@ -110,7 +110,7 @@ def view_after(view: Tensor, old: Tensor, target: Tensor, changed: Tensor) -> Te
     return _taken(changed, Tensor(positions), old) if (positions >= 0).any() else old
 
 
-def loses_views() -> bool:
+def copy_breaks_views() -> bool:
     """Whether MindSpore's own first derivative is wrong for a view of what changed in place."""
     return context.device() == "CPU"
 

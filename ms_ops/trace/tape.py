@@ -222,7 +222,7 @@ class Tape(Trace):
         for view in views.values():
             new = in_place.view_after(view, before[id(view)].tensor, target, changed)
             self._follow(
-                self.value_of(new), view, refusal if in_place.loses_views() else _unchanged
+                self.value_of(new), view, refusal if in_place.copy_breaks_views() else _unchanged
             )
         for tensor in {id(x): x for x in (target, result) if isinstance(x, Tensor)}.values():
             self._follow(self.value_of(changed), tensor)

@@ -22,10 +22,19 @@ from .simple import (
     sum_to,
     tanh,
     total,
-    where,
     with_slope_of,
+    zero_unless,
 )
-from .table import EVERYWHERE, ON_CPU, by_hand, instead_of, is_switched_on, linear, stock, written
+from .table import (
+    EVERYWHERE,
+    ON_CPU,
+    custom_bprop,
+    decomposition,
+    instead_of,
+    is_switched_on,
+    linear,
+    stock,
+)
 
 SELU_SCALE, SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 _ROOT_2_OVER_PI, _ROOT_HALF = math.sqrt(2 / math.pi), math.sqrt(0.5)
@@ -42,17 +51,17 @@ linear("LeakyReLUGradExt", lambda dy, x, slope, is_y: (kernels.LeakyReLUGradExt(
 linear("DropoutGradExt", lambda dy, mask, p: (kernels.DropoutGradExt(), mask, p))
 
 
-@written("AbsGrad")
+@decomposition("AbsGrad")
 def _abs(x: Tensor, dy: Tensor) -> Tensor:
-    return where(x > 0, dy) - where(x < 0, dy)
+    return zero_unless(x > 0, dy) - zero_unless(x < 0, dy)
 
 
-@written("InvGrad", "ReciprocalGrad")
+@decomposition("InvGrad", "ReciprocalGrad")
 def _reciprocal(y: Tensor, dy: Tensor) -> Tensor:
     return -dy * y * y
 
 
-@written("GeLUGrad")
+@decomposition("GeLUGrad")
 def _gelu_by_tanh(dy: Tensor, x: Tensor, y: Any) -> Tensor:
     square = x * x
     t = tanh(x * (square * (0.044715 * _ROOT_2_OVER_PI) + _ROOT_2_OVER_PI))
@@ -60,7 +69,7 @@ def _gelu_by_tanh(dy: Tensor, x: Tensor, y: Any) -> Tensor:
     return dy * (1 + t) * (0.5 + x * (1 - t) * inner_slope)
 
 
-@written("GeluGradExt")
+@decomposition("GeluGradExt")
 def _gelu(dy: Tensor, x: Tensor, approximate: int) -> Tensor:
     if approximate == _BY_TANH:
         return _gelu_by_tanh(dy, x, None)
@@ -72,35 +81,35 @@ def _silu_slope(x: Tensor) -> Tensor:
     return s * (1 + x * (1 - s))
 
 
-@written("FastGeLUGrad")
+@decomposition("FastGeLUGrad")
 def _fast_gelu(dy: Tensor, x: Tensor) -> Tensor:
     return dy * _silu_slope(x * 1.702)
 
 
-@written("EluGrad")
+@decomposition("EluGrad")
 def _elu(dy: Tensor, y: Tensor) -> Tensor:
     return select(y < 0, dy * (y + 1), dy)
 
 
-@written("EluGradExt")
+@decomposition("EluGradExt")
 def _scaled_elu(dy: Tensor, x: Tensor, alpha: float, is_y: bool) -> Tensor:
-    return select(x > 0, dy, dy * (x + alpha if is_y else exp(where(x <= 0, x)) * alpha))
+    return select(x > 0, dy, dy * (x + alpha if is_y else exp(zero_unless(x <= 0, x)) * alpha))
 
 
-@written("SeluGrad")
+@decomposition("SeluGrad")
 def selu_grad(dy: Tensor, y: Tensor) -> Tensor:
     return select(y > 0, dy * SELU_SCALE, dy * (y + SELU_SCALE * SELU_ALPHA))
 
 
-@written("HSwishGrad")
+@decomposition("HSwishGrad")
 def _hardswish(dy: Tensor, x: Tensor) -> Tensor:
-    return select(x >= 3, dy, where(x > -3, dy * (x / 3 + 0.5)))
+    return select(x >= 3, dy, zero_unless(x > -3, dy * (x / 3 + 0.5)))
 
 
-@written("PReLUGrad")
+@decomposition("PReLUGrad")
 def _prelu(dy: Tensor, x: Tensor, weight: Tensor) -> tuple:
     slopes = reshape(weight, (-1,) + (1,) * (len(x.shape) - 2))
-    return select(x > 0, dy, dy * slopes), sum_to(where(x <= 0, dy * x), slopes)
+    return select(x > 0, dy, dy * slopes), sum_to(zero_unless(x <= 0, dy * x), slopes)
 
 
 _stock_logit = stock("ops.logit")
@@ -115,7 +124,7 @@ def logit(input: Tensor, eps: Any = None) -> Tensor:
     return log(chance / (1 - chance))
 
 
-@written("LogitGrad")
+@decomposition("LogitGrad")
 def _logit(dy: Tensor, x: Tensor, eps: float) -> Tensor:
     if eps < 0:
         return dy / (x * (1 - x))
@@ -123,22 +132,22 @@ def _logit(dy: Tensor, x: Tensor, eps: float) -> Tensor:
     return dy * inside / (x * (1 - x) * inside + (1 - inside))
 
 
-@written("LogSoftmaxGrad")
+@decomposition("LogSoftmaxGrad")
 def _log_softmax(y: Tensor, dy: Tensor, axis: int) -> Tensor:
     return dy - exp(y) * total(dy, axis)
 
 
-@written("LogSigmoidGrad")
+@decomposition("LogSigmoidGrad")
 def _log_sigmoid(dy: Tensor, x: Tensor, buffer: Tensor) -> Tensor:
     return dy * sigmoid(-x)
 
 
-@written("SoftplusGradExt")
+@decomposition("SoftplusGradExt")
 def _softplus(dy: Tensor, x: Tensor, beta: float, threshold: float) -> Tensor:
     return select(x * beta > threshold, dy, dy * sigmoid(x * beta))
 
 
-@written("MishGradExt")
+@decomposition("MishGradExt")
 def _mish(dy: Tensor, x: Tensor) -> Tensor:
     # tanh(softplus(x)), in terms that cannot overflow.
     rest = sigmoid(-x)
@@ -151,20 +160,20 @@ def _halves(x: Tensor, axis: int) -> tuple:
     return part(x, axis, 0, half), part(x, axis, half, half)
 
 
-@written("GluGrad")
+@decomposition("GluGrad")
 def _glu(dy: Tensor, x: Tensor, axis: int) -> Tensor:
     value, gate = _halves(x, axis)
     s = sigmoid(gate)
     return kernels.Concat(axis)((dy * s, dy * value * s * (1 - s)))
 
 
-@written("SwigluGrad")
+@decomposition("SwigluGrad")
 def _swiglu(dy: Tensor, x: Tensor, axis: int) -> Tensor:
     gate, value = _halves(x, axis)
     return kernels.Concat(axis)((dy * value * _silu_slope(gate), dy * gate * sigmoid(gate)))
 
 
-@by_hand("SeLU", replaces=EVERYWHERE.wrong(1))
+@custom_bprop("SeLU", replaces=EVERYWHERE.wrong(1))
 def _selu(x: Spec, out: Spec) -> Function:
     """It is wrong for every negative input."""
     elu_grad, times = kernels.EluGrad(), kernels.Muls()
@@ -179,7 +188,7 @@ def _selu(x: Spec, out: Spec) -> Function:
     return bprop
 
 
-@by_hand("SoftplusExt", replaces=ON_CPU)
+@custom_bprop("SoftplusExt", replaces=ON_CPU)
 def _softplus_forward(x: Any, beta: Any, threshold: Any, out: Any) -> Function:
     """The CPU has no kernel for its gradient."""
 

@@ -26,8 +26,8 @@ from .simple import (
     select,
     shape_of,
     stop,
-    where,
     with_slope_of,
+    zero_unless,
     zeros_like,
 )
 from .table import instead_of, stock
@@ -59,7 +59,7 @@ def _without_kink(norm: Any, x: Tensor, p: Any, axes: Any, keeps: bool, dtype: A
         return norm(x, p, axes, keeps, dtype=dtype)
     is_zero = norm(stop(x), p, axes, True, dtype=dtype) == 0
     lengths = norm(x + ones_where(is_zero, x), p, axes, keeps, dtype=dtype)
-    return where(reshape(ops.logical_not(is_zero), shape_of(lengths)), lengths)
+    return zero_unless(reshape(ops.logical_not(is_zero), shape_of(lengths)), lengths)
 
 
 _norm, _vector_norm = stock("ops.norm"), stock("ops.vector_norm")
@@ -236,7 +236,7 @@ def clip_by_norm(self: Any, x: Tensor, clip_norm: Tensor) -> Tensor:
 
 def _log_add_exp(a: Tensor, b: Tensor) -> Tensor:
     peak = stop(ops.maximum(a, b))
-    peak = where(ops.isfinite(peak), peak)
+    peak = zero_unless(ops.isfinite(peak), peak)
     total = exp(a - peak) + exp(b - peak)
     return peak + log(total + ones_where(total == 0, total))
 
@@ -330,13 +330,13 @@ def ctc_loss(
     times = reshape(ops.arange(0, shape_of(log_probs)[0]), (-1, 1, 1))
     ends = input_lengths if isinstance(input_lengths, Tensor) else Tensor(input_lengths)
     is_read = ops.broadcast_to(times < reshape(ends, (1, -1, 1)), shape_of(log_probs))
-    read = where(is_read, log_probs)
+    read = zero_unless(is_read, log_probs)
     peaks = ops.amax(stop(read), 2, True)
     shifts = peaks + log(ops.sum(exp(read - peaks), 2, True))
     losses, log_alpha = _ctc_loss(read - shifts, *labels, "none", zero_infinity)
-    shifts = where(is_read[:, :, :1], shifts)
+    shifts = zero_unless(is_read[:, :, :1], shifts)
     total = ops.sum(shifts, (0, 2))
-    losses = losses - (where(losses != 0, total) if zero_infinity else total)
+    losses = losses - (zero_unless(losses != 0, total) if zero_infinity else total)
     if reduction == "mean":
         losses = losses / cast(target_lengths, losses.dtype).clip(1, None)
     return _reduced(losses, reduction), stop(log_alpha + shifts.cumsum(0).swapaxes(0, 1))
@@ -466,7 +466,7 @@ _iou = stock("ops.iou")
 
 
 def _area(low: Tensor, high: Tensor) -> Tensor:
-    sides = where(high - low + 1 > 0, high - low + 1)
+    sides = zero_unless(high - low + 1 > 0, high - low + 1)
     return sides[..., 0] * sides[..., 1]
 
 

@@ -8,7 +8,7 @@ from mindspore import Tensor
 
 from ...spec import Function, Spec
 from .simple import kernels, number_of, reshape, shape_of, zeros_like
-from .table import ON_CPU, Attributes, by_hand, kernel
+from .table import ON_CPU, Attributes, custom_bprop, kernel
 
 
 def _triple(attributes: Attributes) -> tuple:
@@ -18,7 +18,7 @@ def _triple(attributes: Attributes) -> tuple:
     return tuple(kernel(name, attributes, stride=strides, dilation=dilations) for name in names)
 
 
-@by_hand("Conv3D", replaces=ON_CPU)
+@custom_bprop("Conv3D", replaces=ON_CPU)
 def _conv3d(x: Spec, weight: Spec, out: Spec, *, attributes: Attributes) -> Function:
     _, for_input, for_weight = _triple(attributes)
 
@@ -28,7 +28,7 @@ def _conv3d(x: Spec, weight: Spec, out: Spec, *, attributes: Attributes) -> Func
     return bprop
 
 
-@by_hand("Conv3DTranspose", replaces=ON_CPU)
+@custom_bprop("Conv3DTranspose", replaces=ON_CPU)
 def _conv3d_transpose(x: Spec, weight: Spec, out: Spec, *, attributes: Attributes) -> Function:
     # The padding is known by now, whatever the mode was.
     own = {
@@ -44,7 +44,7 @@ def _conv3d_transpose(x: Spec, weight: Spec, out: Spec, *, attributes: Attribute
     return bprop
 
 
-@by_hand("Conv3DBackpropInput")
+@custom_bprop("Conv3DBackpropInput")
 def _conv3d_input(
     weight: Spec, dy: Spec, shape: Any, out: Spec, *, attributes: Attributes
 ) -> Function:
@@ -56,7 +56,7 @@ def _conv3d_input(
     return bprop
 
 
-@by_hand("Conv3DBackpropFilter")
+@custom_bprop("Conv3DBackpropFilter")
 def _conv3d_weight(x: Spec, dy: Spec, shape: Any, out: Spec, *, attributes: Attributes) -> Function:
     convolve, for_input, _ = _triple(attributes)
 
@@ -88,7 +88,7 @@ def of_backward(convolve: Function, backward: Function, computed: tuple) -> Func
     return gradients
 
 
-@by_hand("ConvolutionGrad", "ConvolutionStrGrad")
+@custom_bprop("ConvolutionGrad", "ConvolutionStrGrad")
 def _convolution(
     dy: Spec,
     x: Spec,

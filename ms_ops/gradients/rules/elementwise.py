@@ -23,7 +23,7 @@ from .simple import (
     sum_to,
     zeros_like,
 )
-from .table import EVERYWHERE, ON_CPU, by_hand
+from .table import EVERYWHERE, ON_CPU, custom_bprop
 
 _power = kernels.Pow()
 
@@ -33,7 +33,7 @@ def _is_to_whole_numbers(node: Any) -> bool:
     return len(dtypes) == 2 and "float" in dtypes[0] and "int" in dtypes[1]
 
 
-@by_hand(
+@custom_bprop(
     "Cast",
     replaces=EVERYWHERE.wrong(
         1,
@@ -68,7 +68,7 @@ def _unbroadcaster(own: Any, other: Any) -> Function:
     return sum_to if isinstance(own, Spec) and isinstance(other, Spec) and other.shape else as_it_is
 
 
-@by_hand("Pow", replaces=EVERYWHERE.wrong(1, lambda _: False, _may_meet_zero))
+@custom_bprop("Pow", replaces=EVERYWHERE.wrong(1, lambda _: False, _may_meet_zero))
 def _pow(x: Any, exponent: Any, out: Spec) -> Function:
     """It is NaN at 0 for the exponent 0, and so from some order on for every whole exponent."""
     to_x, to_exponent = _unbroadcaster(x, exponent), _unbroadcaster(exponent, x)
@@ -93,7 +93,7 @@ def _pow(x: Any, exponent: Any, out: Spec) -> Function:
     return bprop
 
 
-@by_hand("PowTensorScalar", replaces=EVERYWHERE.wrong(None))
+@custom_bprop("PowTensorScalar", replaces=EVERYWHERE.wrong(None))
 def _power_of_scalar(x: Any, exponent: Any, out: Any) -> Function:
     """The built-in rule refuses the exponents that other built-in rules give it."""
     power, times = kernels.PowTensorScalar(), kernels.Muls()
@@ -107,7 +107,7 @@ def _power_of_scalar(x: Any, exponent: Any, out: Any) -> Function:
     return bprop
 
 
-@by_hand("Hypot", replaces=ON_CPU.wrong(1, lambda _: False))
+@custom_bprop("Hypot", replaces=ON_CPU.wrong(1, lambda _: False))
 def _hypot(a: Spec, b: Spec, out: Spec) -> Function:
     """It is NaN at a length of 0."""
 
@@ -141,7 +141,7 @@ _OF_SINC = tuple(
 )
 
 
-@by_hand("BesselI1", "BesselJ1", replaces=ON_CPU.wrong(1))
+@custom_bprop("BesselI1", "BesselJ1", replaces=ON_CPU.wrong(1))
 def _bessel(x: Spec, out: Spec, *, name: str) -> Function:
     """It is wrong or NaN at 0."""
     zeroth, first = (ops.Primitive(f"{name[:-1]}{order}") for order in (0, 1))
@@ -156,7 +156,7 @@ def _bessel(x: Spec, out: Spec, *, name: str) -> Function:
     return bprop
 
 
-@by_hand("Sinc", replaces=ON_CPU.wrong(None))
+@custom_bprop("Sinc", replaces=ON_CPU.wrong(None))
 def _sinc(x: Spec, out: Spec) -> Function:
     """The derivative of the built-in rule is NaN at 0."""
     is_complex = x.dtype in COMPLEX
@@ -171,7 +171,7 @@ def _sinc(x: Spec, out: Spec) -> Function:
     return bprop
 
 
-@by_hand("Mvlgamma", replaces=ON_CPU.wrong(None))
+@custom_bprop("Mvlgamma", replaces=ON_CPU.wrong(None))
 def _mvlgamma(x: Spec, out: Spec, *, attributes: dict[str, Any]) -> Function:
     shifts = tuple(n / 2 for n in range(attributes["p"]))
 

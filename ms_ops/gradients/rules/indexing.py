@@ -24,9 +24,9 @@ from .simple import (
     shape_of,
     sum_to,
     transpose,
-    where,
+    zero_unless,
 )
-from .table import EVERYWHERE, ON_CPU, by_hand, linear
+from .table import EVERYWHERE, ON_CPU, custom_bprop, linear
 
 _inverse = ops.InvertPermutation()
 
@@ -64,7 +64,7 @@ def embedded(table: Tensor, index: Tensor, unused: Any, scales_by_frequency: boo
     return rows
 
 
-@by_hand("TransposeView", replaces=EVERYWHERE.wrong(None))
+@custom_bprop("TransposeView", replaces=EVERYWHERE.wrong(None))
 def _permute(x: Spec, order: Any, out: Spec) -> Function:
     """The built-in rule returns a view, and a graph cannot differentiate a rule's view."""
 
@@ -74,7 +74,7 @@ def _permute(x: Spec, order: Any, out: Spec) -> Function:
     return bprop
 
 
-@by_hand("TransposeExtView", replaces=EVERYWHERE.wrong(None))
+@custom_bprop("TransposeExtView", replaces=EVERYWHERE.wrong(None))
 def _swap_axes(x: Spec, first: Any, second: Any, out: Spec) -> Function:
     def bprop(x: Tensor, first: int, second: int, out: Tensor, dout: Tensor) -> tuple:
         return (ops.swapaxes(dout, first, second) if dout.ndim else dout,)
@@ -82,7 +82,7 @@ def _swap_axes(x: Spec, first: Any, second: Any, out: Spec) -> Function:
     return bprop
 
 
-@by_hand("Tile", replaces=ON_CPU.wrong(None))
+@custom_bprop("Tile", replaces=ON_CPU.wrong(None))
 def _tile(x: Spec, counts: Any, out: Spec) -> Function:
     """The built-in rule doubles the axes, and its own derivative then has more than 8."""
 
@@ -115,16 +115,16 @@ def _product(extents: tuple) -> Any:
 vmap.unroll_every("MaskedFill", lambda: is_our_gradient() and context.device() == "CPU")
 
 
-@by_hand("MaskedScatter", replaces=ON_CPU.wrong(None))
+@custom_bprop("MaskedScatter", replaces=ON_CPU.wrong(None))
 def _masked_scatter(x: Spec, mask: Spec, source: Spec, out: Spec) -> Function:
     """The built-in rule selects a number of elements that only a run shows."""
 
     def bprop(x: Tensor, mask: Tensor, source: Tensor, out: Tensor, dout: Tensor) -> tuple:
         chosen = ops.broadcast_to(mask, shape_of(dout))
         numbers = ops.cumsum(reshape(cast(chosen, ms.int32), (-1,)), 0)
-        taken = reshape(where(chosen, dout), (-1,))
+        taken = reshape(zero_unless(chosen, dout), (-1,))
         sums = scattered(taken, reshape(numbers, (-1, 1)), (source.size + 1,))
         of_source = reshape(gather(sums, arange(1, source.size + 1, 1), 0), shape_of(source))
-        return sum_to(where(ops.logical_not(chosen), dout), x), zeros_like(mask), of_source
+        return sum_to(zero_unless(ops.logical_not(chosen), dout), x), zeros_like(mask), of_source
 
     return bprop

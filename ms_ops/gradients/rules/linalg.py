@@ -27,7 +27,7 @@ from .simple import (
     swap_last,
     zeros_like,
 )
-from .table import EVERYWHERE, ON_CPU, Attributes, by_hand, written
+from .table import EVERYWHERE, ON_CPU, Attributes, custom_bprop, decomposition
 
 _NOT_TRANSPOSED = 0  # A caller gives this argument as a number.
 # A matrix of n rows has n**4 elements in its minors.
@@ -48,7 +48,7 @@ def _as_matrices(x: Tensor) -> Tensor:
     return expand(expand(x, -1), -1)
 
 
-@by_hand("MatrixInverse", replaces=ON_CPU.wrong(1, lambda node: node.attributes["adjoint"]))
+@custom_bprop("MatrixInverse", replaces=ON_CPU.wrong(1, lambda node: node.attributes["adjoint"]))
 def _matrix_inverse(x: Spec, out: Spec, *, attributes: Attributes) -> Function:
     """It ignores ``adjoint=True``."""
     is_adjoint = bool(attributes.get("adjoint"))
@@ -60,7 +60,7 @@ def _matrix_inverse(x: Spec, out: Spec, *, attributes: Attributes) -> Function:
     return bprop
 
 
-@by_hand("LogMatrixDeterminant", replaces=EVERYWHERE)
+@custom_bprop("LogMatrixDeterminant", replaces=EVERYWHERE)
 def _log_determinant(x: Spec, out: Any) -> Function:
     def bprop(x: Tensor, out: tuple, dout: tuple) -> tuple:
         return (_as_matrices(dout[1]) * _inverse(_adjoint(x)),)
@@ -101,7 +101,7 @@ def _is_singular(x: Tensor, determinant: Tensor) -> Tensor:
     return absolute(determinant) <= 1e-5 * ops.prod(ops.sqrt(add_up(x * x, -1)), -1)
 
 
-@by_hand("MatrixDeterminant", replaces=EVERYWHERE.wrong(1, when_eager=_has_a_singular_one))
+@custom_bprop("MatrixDeterminant", replaces=EVERYWHERE.wrong(1, when_eager=_has_a_singular_one))
 def _det(x: Spec, out: Spec) -> Function:
     """At a singular matrix it is 0, not the cofactors."""
     size = x.shape[-1]
@@ -161,7 +161,7 @@ def _svd_backward(out: tuple, dout: tuple, is_full: bool, is_tall: bool, is_wide
     return dx
 
 
-@by_hand("Svd", replaces=ON_CPU.wrong(1))
+@custom_bprop("Svd", replaces=ON_CPU.wrong(1))
 def _svd(x: Spec, is_full: bool, has_vectors: bool, out: Any) -> Function:
     """At equal singular values it is finite, and wrong. At second order it is NaN."""
     thin = kernels.Svd(False, True)
@@ -188,7 +188,7 @@ def _svd(x: Spec, is_full: bool, has_vectors: bool, out: Any) -> Function:
     return bprop
 
 
-@written("SolveTriangularGrad")
+@decomposition("SolveTriangularGrad")
 def _solve_triangular(
     a: Tensor, x: Tensor, dx: Tensor, transposed: int, lower: bool, unit: bool
 ) -> tuple:
@@ -199,7 +199,7 @@ def _solve_triangular(
     return (ops.tril(da, -int(unit)) if lower else ops.triu(da, int(unit))), db
 
 
-@written("CholeskyGrad")
+@decomposition("CholeskyGrad")
 def _cholesky(lower: Tensor, dy: Tensor) -> Tensor:
     inner = _product(swap_last(lower), ops.tril(dy))
     inner = (ops.tril(inner) + swap_last(ops.tril(inner, -1))) * 0.5

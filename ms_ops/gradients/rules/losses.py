@@ -27,10 +27,19 @@ from .simple import (
     sign,
     sum_to,
     total,
-    where,
+    zero_unless,
     zeros_like,
 )
-from .table import EVERYWHERE, ON_ASCEND, ON_CPU, Attributes, by_hand, derived, kernel, written
+from .table import (
+    EVERYWHERE,
+    ON_ASCEND,
+    ON_CPU,
+    Attributes,
+    custom_bprop,
+    decomposition,
+    derived,
+    kernel,
+)
 
 _softmax, _log_softmax = kernels.Softmax(-1), kernels.LogSoftmax(-1)
 
@@ -50,7 +59,7 @@ def _one_hot(labels: Tensor, like: Tensor) -> Tensor:
     return ones_where(expand(labels, 1) == classes, like)
 
 
-@written("NLLLoss2dGrad")
+@decomposition("NLLLoss2dGrad")
 def _nll(
     dy: Tensor, x: Tensor, labels: Tensor, weight: Tensor, reduction: int, ignored: int, _: Any
 ) -> Tensor:
@@ -63,7 +72,7 @@ def _nll(
     )
 
 
-@written("NLLLossGrad")
+@decomposition("NLLLossGrad")
 def _nll_1d(
     x: Tensor, dy: Tensor, labels: Tensor, weight: Tensor, _: Any, reduction: int, ignored: int
 ) -> Tensor:
@@ -71,14 +80,14 @@ def _nll_1d(
     return _nll(reshape(dy, (-1,)), rows, reshape(labels, (-1,)), weight, reduction, ignored, None)
 
 
-@written("BinaryCrossEntropyGrad")
+@decomposition("BinaryCrossEntropyGrad")
 def _binary(x: Tensor, target: Tensor, dy: Tensor, weight: Any, reduction: int) -> Tensor:
     spread = x * (1 - x)
-    slope = (x - target) / (where(spread > 1e-12, spread - 1e-12) + 1e-12)
+    slope = (x - target) / (zero_unless(spread > 1e-12, spread - 1e-12) + 1e-12)
     return (slope if weight is None else slope * weight) * _for_each(dy, x, reduction)
 
 
-@written("BinaryCrossEntropyWithLogitsBackward")
+@decomposition("BinaryCrossEntropyWithLogitsBackward")
 def _binary_with_logits(
     dy: Tensor, x: Tensor, target: Tensor, weight: Any, of_positives: Any, reduction: int
 ) -> Tensor:
@@ -87,22 +96,22 @@ def _binary_with_logits(
     return (slope if weight is None else slope * weight) * _for_each(dy, x, reduction)
 
 
-@written("SigmoidCrossEntropyWithLogitsGrad")
+@decomposition("SigmoidCrossEntropyWithLogitsGrad")
 def _sigmoid_cross_entropy(x: Tensor, target: Tensor, dy: Tensor) -> Tensor:
     return (sigmoid(x) - target) * dy
 
 
-@written("MSELossGradExt")
+@decomposition("MSELossGradExt")
 def _squared_error(dy: Tensor, x: Tensor, target: Tensor, reduction: int) -> Tensor:
     return (x - target) * 2 * _for_each(dy, x - target, reduction)
 
 
-@written("L1LossBackwardExt")
+@decomposition("L1LossBackwardExt")
 def _absolute_error(dy: Tensor, x: Tensor, target: Tensor, reduction: int) -> Tensor:
     return sign(x - target) * _for_each(dy, x - target, reduction)
 
 
-@written("SmoothL1LossGrad")
+@decomposition("SmoothL1LossGrad")
 def _smooth_l1(x: Tensor, target: Tensor, dy: Tensor, beta: float, reduction: int) -> Tensor:
     error = x - target
     # With a beta of 0 no quotient is chosen, and each must still be finite.
@@ -110,7 +119,7 @@ def _smooth_l1(x: Tensor, target: Tensor, dy: Tensor, beta: float, reduction: in
     return slope * _for_each(dy, error, reduction)
 
 
-@written("SoftMarginLossGrad")
+@decomposition("SoftMarginLossGrad")
 def _soft_margin(x: Tensor, target: Tensor, dy: Tensor, reduction: int) -> Tensor:
     return -target * sigmoid(-target * x) * _for_each(dy, x, reduction)
 
@@ -130,7 +139,7 @@ def _log_or_zero(x: Tensor) -> Tensor:
     return log(x + ones_where(x <= 0, x))
 
 
-@by_hand("KLDiv", replaces=ON_ASCEND.wrong(*_IN_THE_TARGET))
+@custom_bprop("KLDiv", replaces=ON_ASCEND.wrong(*_IN_THE_TARGET))
 def _kl(x: Spec, target: Spec, reduction: Any, is_log: Any, out: Spec) -> Function:
     """The target gets 0."""
 
@@ -139,7 +148,9 @@ def _kl(x: Spec, target: Spec, reduction: Any, is_log: Any, out: Spec) -> Functi
     ) -> tuple:
         chance = (exp(target) if is_log else target) + zeros_like(x)
         of_target = (
-            chance * (target + 1 - x) if is_log else where(chance > 0, _log_or_zero(target) + 1 - x)
+            chance * (target + 1 - x)
+            if is_log
+            else zero_unless(chance > 0, _log_or_zero(target) + 1 - x)
         )
         dy = _for_each(dout, chance, reduction)
         return cast(sum_to(-chance * dy, x), x.dtype), cast(
@@ -149,14 +160,16 @@ def _kl(x: Spec, target: Spec, reduction: Any, is_log: Any, out: Spec) -> Functi
     return bprop
 
 
-@by_hand("KLDivLoss", replaces=ON_CPU.wrong(1, _varies_in_target))
+@custom_bprop("KLDivLoss", replaces=ON_CPU.wrong(1, _varies_in_target))
 def _kl_loss(x: Spec, target: Spec, out: Spec, *, attributes: Attributes) -> Function:
     """The target gets 0, and where that is negative the input gets a slope."""
     backward, reduction = kernel("KLDivLossGrad", attributes), attributes["reduction"]
 
     def bprop(x: Tensor, target: Tensor, out: Tensor, dout: Tensor) -> tuple:
-        slope = where(target > 0, _log_or_zero(target) + 1 - x)
-        return where(target > 0, backward(dout, x, target)), slope * _share(dout, x, reduction)
+        slope = zero_unless(target > 0, _log_or_zero(target) + 1 - x)
+        return zero_unless(target > 0, backward(dout, x, target)), slope * _share(
+            dout, x, reduction
+        )
 
     return bprop
 
@@ -166,7 +179,7 @@ def _share(dy: Tensor, x: Tensor, reduction: str) -> Tensor:
     return dy if reduction == "none" else reshape(dy, ()) / count
 
 
-@by_hand("SigmoidCrossEntropyWithLogits", replaces=EVERYWHERE.wrong(*_IN_THE_TARGET))
+@custom_bprop("SigmoidCrossEntropyWithLogits", replaces=EVERYWHERE.wrong(*_IN_THE_TARGET))
 def _sigmoid_loss(x: Spec, target: Spec, out: Spec) -> Function:
     """The target gets 0."""
     backward = ops.Primitive("SigmoidCrossEntropyWithLogitsGrad")
@@ -177,12 +190,12 @@ def _sigmoid_loss(x: Spec, target: Spec, out: Spec) -> Function:
     return bprop
 
 
-@written("KLDivLossGrad")
+@decomposition("KLDivLossGrad")
 def _kl_loss_grad(dy: Tensor, x: Tensor, target: Tensor, *, reduction: str) -> Tensor:
-    return -where(target > 0, target) * _share(dy, x, reduction)
+    return -zero_unless(target > 0, target) * _share(dy, x, reduction)
 
 
-@by_hand("MultiMarginLoss", replaces=ON_CPU)
+@custom_bprop("MultiMarginLoss", replaces=ON_CPU)
 def _multi_margin(
     x: Spec, labels: Spec, weight: Any, out: Spec, *, attributes: Attributes
 ) -> Function:
@@ -194,13 +207,15 @@ def _multi_margin(
     return bprop
 
 
-@written("MultiMarginLossGrad")
+@decomposition("MultiMarginLossGrad")
 def _multi_margin_grad(
     dy: Tensor, x: Tensor, labels: Tensor, weight: Any, *, p: int, margin: float, reduction: str
 ) -> Tensor:
     chosen = _one_hot(labels, x)
     excess = x - total(x * chosen, 1) + margin
-    slopes = (ones_where(excess > 0, x) if p == 1 else where(excess > 0, excess * 2)) * (1 - chosen)
+    slopes = (ones_where(excess > 0, x) if p == 1 else zero_unless(excess > 0, excess * 2)) * (
+        1 - chosen
+    )
     slopes = (slopes - chosen * total(slopes, 1)) / (x.size if reduction == "mean" else x.shape[1])
     return slopes * reshape(dy if weight is None else dy * gather(weight, labels, 0), (-1, 1))
 
@@ -209,7 +224,7 @@ def _softmax_error(x: Tensor, target: Tensor) -> Tensor:
     return _softmax(x) - target
 
 
-@by_hand(
+@custom_bprop(
     "SoftmaxCrossEntropyWithLogits",
     replaces=EVERYWHERE.wrong(1),
 )
@@ -230,7 +245,7 @@ def _mean_softmax_error(x: Tensor, labels: Tensor) -> Tensor:
     return (_softmax(x) - _one_hot(labels, x)) / x.shape[0]
 
 
-@by_hand("SparseSoftmaxCrossEntropyWithLogits", replaces=EVERYWHERE)
+@custom_bprop("SparseSoftmaxCrossEntropyWithLogits", replaces=EVERYWHERE)
 def _sparse_cross_entropy(x: Spec, labels: Spec, out: Spec) -> Function:
     """With ``is_grad``, this operator is its own backward kernel."""
     if out.shape == x.shape:

@@ -23,18 +23,18 @@ from .simple import (
     stop,
     sum_to,
     total,
-    where,
+    zero_unless,
     zeros_like,
 )
 from .table import (
     EVERYWHERE,
     ON_CPU,
     Attributes,
-    by_hand,
+    custom_bprop,
+    decomposition,
     derived,
     is_switched_on,
     kernel,
-    written,
 )
 
 _NHWC = number_of("BatchNorm", "data_format", "NHWC")
@@ -71,7 +71,7 @@ def _layer_norm(x: Tensor, dy: Tensor, gamma: Tensor, *, first: int, epsilon: fl
     return _backward(dy, gamma, normal, rstd, axes)
 
 
-@by_hand("LayerNorm", replaces=EVERYWHERE)
+@custom_bprop("LayerNorm", replaces=EVERYWHERE)
 def _layer_norm_forward(
     x: Spec, gamma: Spec, beta: Spec, first: int, of_gamma: int, epsilon: float, out: Any
 ) -> Function:
@@ -89,7 +89,7 @@ def _layer_norm_forward(
     return bprop
 
 
-@written("LayerNormGradExt")
+@decomposition("LayerNormGradExt")
 def _layer_norm_ext(
     dy: Tensor, x: Tensor, shape: tuple, _: Any, rstd: Tensor, gamma: Tensor, beta: Any, mask: Any
 ) -> tuple:
@@ -98,7 +98,7 @@ def _layer_norm_ext(
     return _backward(dy, gamma, normal, rstd, axes)
 
 
-@written("RmsNormGrad")
+@decomposition("RmsNormGrad")
 def _rms_norm(dy: Tensor, x: Tensor, rstd: Tensor, gamma: Tensor) -> tuple:
     axes = _last_axes(x, len(gamma.shape))
     normal, rstd = _normalised(x, axes, None, rstd, False)
@@ -106,7 +106,7 @@ def _rms_norm(dy: Tensor, x: Tensor, rstd: Tensor, gamma: Tensor) -> tuple:
     return rstd * (scaled - normal * mean(scaled * normal, axes)), sum_to(dy * normal, gamma)
 
 
-@written("GroupNormGrad")
+@decomposition("GroupNormGrad")
 def _group_norm(
     dy: Tensor,
     x: Tensor,
@@ -160,13 +160,13 @@ def _batch_norm_once(
     return _batch_norm_backward(dy, x, gamma, (centre, variance), is_training, epsilon, channel)
 
 
-written("BatchNormGrad", replaces=ON_CPU.wrong(2, lambda node: is_dynamic(node.operands[0][1])))(
-    _batch_norm_once
-)
+decomposition(
+    "BatchNormGrad", replaces=ON_CPU.wrong(2, lambda node: is_dynamic(node.operands[0][1]))
+)(_batch_norm_once)
 _through_batch_norm = rules.pullback_in_graph(_batch_norm_once, 9)
 
 
-@written("BatchNormGradGrad")
+@decomposition("BatchNormGradGrad")
 def _batch_norm_twice(
     x: Tensor,
     dy: Tensor,
@@ -195,7 +195,7 @@ def _batch_norm_twice(
     return found[1], found[0], found[2]
 
 
-@written("BatchNormGradExt", replaces=EVERYWHERE)
+@decomposition("BatchNormGradExt", replaces=EVERYWHERE)
 def _batch_norm_ext(
     dy: Tensor,
     x: Tensor,
@@ -213,7 +213,7 @@ def _batch_norm_ext(
     return _batch_norm_backward(dy, x, scale, (centre, variance), is_training, epsilon, 1)
 
 
-@by_hand("LRN", replaces=ON_CPU)
+@custom_bprop("LRN", replaces=ON_CPU)
 def _local_response_forward(x: Spec, out: Spec, *, attributes: Attributes) -> Function:
     backward = kernel("LRNGrad", attributes)
 
@@ -228,7 +228,7 @@ def _is_long(x: Tensor, axis: Any, epsilon: float) -> Tensor:
     return ops.broadcast_to(squares > epsilon, x.shape)
 
 
-@by_hand("L2Normalize", replaces=ON_CPU.wrong(1))
+@custom_bprop("L2Normalize", replaces=ON_CPU.wrong(1))
 def _l2_normalize_forward(x: Spec, out: Spec, *, attributes: Attributes) -> Function:
     """It is wrong where the squared length is below ``epsilon``."""
     backward = kernel("L2NormalizeGrad", attributes)
@@ -243,12 +243,12 @@ def _l2_normalize_forward(x: Spec, out: Spec, *, attributes: Attributes) -> Func
     return bprop
 
 
-@written("L2NormalizeGrad")
+@decomposition("L2NormalizeGrad")
 def _l2_normalize(x: Tensor, y: Tensor, dy: Tensor, *, axis: Any, epsilon: float) -> Tensor:
     axes = axis if isinstance(axis, int) else tuple(axis)
     square = total(x * x, axes)
-    scale = rsqrt(where(square > epsilon, square - epsilon) + epsilon)
-    return scale * (dy - x * where(square > epsilon, total(dy * x, axes) * scale * scale))
+    scale = rsqrt(zero_unless(square > epsilon, square - epsilon) + epsilon)
+    return scale * (dy - x * zero_unless(square > epsilon, total(dy * x, axes) * scale * scale))
 
 
 def _neighbours_sum(x: Tensor, radius: int) -> Tensor:
@@ -263,7 +263,7 @@ def _neighbours_sum(x: Tensor, radius: int) -> Tensor:
     return summed
 
 
-@written("LRNGrad")
+@decomposition("LRNGrad")
 def _local_response(
     dy: Tensor, x: Tensor, y: Tensor, *, depth_radius: int, bias: float, alpha: float, beta: float
 ) -> Tensor:

@@ -22,7 +22,7 @@ from .simple import (
     stop,
     transpose,
 )
-from .table import ON_CPU, Attributes, by_hand, kernel, linear
+from .table import ON_CPU, Attributes, custom_bprop, kernel, linear
 
 _PAD_MODES = {number_of("AvgPool", "pad_mode", name): name for name in ("PAD", "SAME", "VALID")}
 _LAYOUTS = {number_of("AvgPool", "data_format", name): name for name in ("NCHW", "NHWC")}
@@ -163,7 +163,7 @@ def _by_search(x: Spec, y: Spec, dy: Spec, *, attributes: Attributes) -> tuple:
 linear("MaxPoolGrad", _by_search, replaces=ON_CPU)
 
 
-@by_hand("MaxPool", replaces=ON_CPU)
+@custom_bprop("MaxPool", replaces=ON_CPU)
 def _max_pool(x: Spec, out: Spec, *, attributes: Attributes) -> Function:
     backward = kernel("MaxPoolGrad", attributes)
 
@@ -173,7 +173,7 @@ def _max_pool(x: Spec, out: Spec, *, attributes: Attributes) -> Function:
     return bprop
 
 
-@by_hand("AvgPool3D", replaces=ON_CPU)
+@custom_bprop("AvgPool3D", replaces=ON_CPU)
 def _average_pool_3d(x: Spec, out: Spec, *, attributes: Attributes) -> Function:
     backward = kernel("AvgPool3DGrad", attributes)
 

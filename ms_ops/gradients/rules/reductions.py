@@ -30,15 +30,17 @@ from .simple import (
     sum_to,
     swap_last,
     total,
-    where,
+    zero_unless,
     zeros_like,
 )
-from .table import EVERYWHERE, ON_ASCEND, ON_CPU, Attributes, by_hand, kernel, written
+from .table import EVERYWHERE, ON_ASCEND, ON_CPU, Attributes, custom_bprop, decomposition, kernel
 
 _scatter = kernels.Scatter()
 
 
-@by_hand("ArgMaxWithValue", "ArgMinWithValue", "MaxDim", "MinDim", "MedianDim", replaces=EVERYWHERE)
+@custom_bprop(
+    "ArgMaxWithValue", "ArgMinWithValue", "MaxDim", "MinDim", "MedianDim", replaces=EVERYWHERE
+)
 def _along_axis(x: Spec, axis: Any, keeps: Any, out: Any, *, name: str) -> Function:
     indices, is_scalar = (0 if name.startswith("Arg") else 1), x.shape == ()
 
@@ -57,7 +59,7 @@ def _sorted_bprop(x: Tensor, axis: int, out: tuple, dout: tuple) -> tuple:
     return (_scatter(zeros_of(x), axis, out[1], dout[0]) if x.ndim else dout[0],)
 
 
-@by_hand("TopkExt", replaces=EVERYWHERE)
+@custom_bprop("TopkExt", replaces=EVERYWHERE)
 def _largest(x: Spec, k: Any, axis: Any, largest: Any, in_order: Any, out: Any) -> Function:
     def bprop(x: Tensor, k: int, axis: int, a: bool, b: bool, out: tuple, dout: tuple) -> tuple:
         return _sorted_bprop(x, axis, out, dout)
@@ -65,7 +67,7 @@ def _largest(x: Spec, k: Any, axis: Any, largest: Any, in_order: Any, out: Any) 
     return bprop
 
 
-@by_hand("SortExt", replaces=EVERYWHERE)
+@custom_bprop("SortExt", replaces=EVERYWHERE)
 def _sort(x: Spec, axis: Any, descending: Any, stable: Any, out: Any) -> Function:
     def bprop(x: Tensor, axis: int, a: bool, b: bool, out: tuple, dout: tuple) -> tuple:
         return _sorted_bprop(x, axis, out, dout)
@@ -73,17 +75,17 @@ def _sort(x: Spec, axis: Any, descending: Any, stable: Any, out: Any) -> Functio
     return bprop
 
 
-@by_hand("Max", "Min", replaces=EVERYWHERE)
+@custom_bprop("Max", "Min", replaces=EVERYWHERE)
 def _overall(x: Spec, out: Spec) -> Function:
     def bprop(x: Tensor, out: Tensor, dout: Tensor) -> tuple:
         chosen = ops.logical_or(x == out, x != x)
         share = cast(dout / cast(add_up(cast(chosen, ms.int64), ()), dout.dtype), x.dtype)
-        return (where(chosen, zeros_of(x) + share),)
+        return (zero_unless(chosen, zeros_of(x) + share),)
 
     return bprop
 
 
-@by_hand("ReduceStd", replaces=ON_CPU.wrong(1, lambda _: False))
+@custom_bprop("ReduceStd", replaces=ON_CPU.wrong(1, lambda _: False))
 def _deviation(x: Spec, axes: Any, is_unbiased: bool, keeps: bool, out: Any) -> Function:
     """It is NaN at a deviation of 0."""
 
@@ -99,7 +101,7 @@ def _deviation(x: Spec, axes: Any, is_unbiased: bool, keeps: bool, out: Any) -> 
     return bprop
 
 
-@by_hand("Median", replaces=ON_CPU)
+@custom_bprop("Median", replaces=ON_CPU)
 def _median(x: Spec, out: Any, *, attributes: Attributes) -> Function:
     backward = kernel("MedianGrad", attributes)
 
@@ -109,7 +111,7 @@ def _median(x: Spec, out: Any, *, attributes: Attributes) -> Function:
     return bprop
 
 
-@written("MedianGrad")
+@decomposition("MedianGrad")
 def _median_grad(
     dy: Tensor,
     x: Tensor,
@@ -160,7 +162,7 @@ def _norm_gradient(x: Tensor, norm: Tensor, dy: Tensor, p: float, axes: Any, kee
     return cast(slopes * dy, x.dtype)
 
 
-@by_hand("Norm", "LinalgVectorNorm", replaces=ON_ASCEND.wrong(None))
+@custom_bprop("Norm", "LinalgVectorNorm", replaces=ON_ASCEND.wrong(None))
 def _norm(x: Spec, p: Any, axes: Any, keeps: Any, dtype: Any, out: Spec) -> Function:
     """The built-in rules write in place."""
 
@@ -172,12 +174,12 @@ def _norm(x: Spec, p: Any, axes: Any, keeps: Any, dtype: Any, out: Spec) -> Func
     return bprop
 
 
-@written("CdistGrad")
+@decomposition("CdistGrad")
 def _cdist_grad(dy: Tensor, a: Tensor, b: Tensor, distances: Tensor, p: float) -> Tensor:
     return total(_pull(expand(a, -2) - expand(b, -3), distances, dy, p), -2)
 
 
-@by_hand("Cdist", replaces=EVERYWHERE)
+@custom_bprop("Cdist", replaces=EVERYWHERE)
 def _cdist(a: Spec, b: Spec, p: float, out: Spec) -> Function:
     backward = kernels.CdistGrad(p)
     has_kernel = a.shape[:-2] == b.shape[:-2] and len(a.shape) <= 3 and a.dtype == ms.float32
@@ -192,7 +194,7 @@ def _cdist(a: Spec, b: Spec, p: float, out: Spec) -> Function:
     return bprop
 
 
-@by_hand("Pdist", replaces=ON_CPU)
+@custom_bprop("Pdist", replaces=ON_CPU)
 def _pdist(x: Spec, out: Spec, *, attributes: Attributes) -> Function:
     backward = kernel("PdistGrad", attributes)
 
@@ -202,7 +204,7 @@ def _pdist(x: Spec, out: Spec, *, attributes: Attributes) -> Function:
     return bprop
 
 
-@written("PdistGrad")
+@decomposition("PdistGrad")
 def _pdist_grad(dy: Tensor, x: Tensor, distances: Tensor, *, p: float) -> Tensor:
     rows = arange(0, x.shape[0], 1)
     low, high = ops.minimum(expand(rows, 1), rows), ops.maximum(expand(rows, 1), rows)

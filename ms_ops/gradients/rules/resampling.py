@@ -23,10 +23,10 @@ from .simple import (
     reshape,
     shape_of,
     stop,
-    where,
+    zero_unless,
     zeros_like,
 )
-from .table import ON_CPU, Attributes, by_hand, kernel, linear, written
+from .table import ON_CPU, Attributes, custom_bprop, decomposition, kernel, linear
 
 _COORDINATES = {
     number_of("ResizeLinear1D", "coordinate_transformation_mode", name): name
@@ -99,7 +99,7 @@ linear(
 )
 
 
-@by_hand("MirrorPad", replaces=ON_CPU)
+@custom_bprop("MirrorPad", replaces=ON_CPU)
 def _mirror_pad(x: Spec, padding: Any, out: Spec, *, attributes: Attributes) -> Function:
     pad, backward = kernel("MirrorPad", attributes), kernel("MirrorPadGrad", attributes)
 
@@ -131,7 +131,7 @@ def _crop(padding: Any, rank: int, in_pairs: bool) -> tuple:
     return starts, ends, tuple(max(-n, 0) for n in amounts)
 
 
-@by_hand(
+@custom_bprop(
     "PadV3",
     replaces=ON_CPU.wrong(1, lambda node: node.attributes["mode"] == "constant", lambda *_: False),
 )
@@ -161,7 +161,7 @@ def _pad(x: Spec, padding: Any, value: Any, out: Spec, *, attributes: Attributes
 
 
 def _clipped(x: Tensor, high: int) -> Tensor:
-    return where(x > 0, x) - where(x >= high, x - high)
+    return zero_unless(x > 0, x) - zero_unless(x >= high, x - high)
 
 
 def _source_coordinate(t: Tensor, size: int, padding: int, aligned: bool) -> Tensor:
@@ -201,7 +201,7 @@ def _sampled(x: Tensor, grid: Tensor, mode: int, padding: int, aligned: bool) ->
 _through_sampling = pullback_in_graph(_sampled, 5)
 
 
-@written("GridSampler2DGrad", "GridSampler3DGrad")
+@decomposition("GridSampler2DGrad", "GridSampler3DGrad")
 def _grid_sample(
     dy: Tensor, x: Tensor, grid: Tensor, mode: int, padding: int, aligned: bool, mask: Any
 ) -> tuple:

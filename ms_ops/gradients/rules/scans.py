@@ -19,10 +19,10 @@ from .simple import (
     select,
     shape_of,
     stop,
-    where,
+    zero_unless,
     zeros_like,
 )
-from .table import EVERYWHERE, ON_CPU, by_hand, derived
+from .table import EVERYWHERE, ON_CPU, custom_bprop, derived
 
 
 def products_of_others(x: Tensor, axis: int) -> Tensor:
@@ -47,7 +47,7 @@ def shifted(x: Tensor, axis: int, by: int, edge: float = 1.0) -> Tensor:
     return kernels.Concat(axis)((new, kept) if by > 0 else (kept, new))
 
 
-@by_hand("ProdExt", replaces=EVERYWHERE)
+@custom_bprop("ProdExt", replaces=EVERYWHERE)
 def _product(x: Spec, axis: Any, keeps: Any, dtype: Any, out: Spec) -> Function:
     is_whole = axis is None or x.shape == ()
     line = (
@@ -96,7 +96,7 @@ def _has_a_zero(out: Tensor, x: Tensor, *_: Any) -> bool:
     return bool((x == 0).any())
 
 
-@by_hand("CumProd", replaces=ON_CPU.wrong(1, lambda _: False, _has_a_zero))
+@custom_bprop("CumProd", replaces=ON_CPU.wrong(1, lambda _: False, _has_a_zero))
 def _cumprod(x: Spec, axis: Any, exclusive: bool, reverse: bool, out: Spec) -> Function:
     """It is NaN where an element is 0."""
     product, count = kernels.CumProd(exclusive, reverse), kernels.CumSum(False, reverse)
@@ -109,7 +109,7 @@ def _cumprod(x: Spec, axis: Any, exclusive: bool, reverse: bool, out: Spec) -> F
         is_zero = ones_where(x == 0, x)
         zeros_so_far = count(is_zero, axis)
         is_first = is_zero * ones_where(zeros_so_far == 1, x)
-        at_first_zero = where(is_first == 1, later(dout * product(x + is_first, axis), axis))
+        at_first_zero = zero_unless(is_first == 1, later(dout * product(x + is_first, axis), axis))
         dx = select(zeros_so_far == 0, later(dout * out, axis) / (x + is_zero), at_first_zero)
         # That short form gives the value, and not the derivatives at a zero.
         if is_static:

@@ -26,7 +26,7 @@ add_up, _gradient = kernels.ReduceSum(), ops.GradOperation()
 MEAN, NONE = (number_of("MSELossExt", "reduction", name) for name in ("mean", "none"))
 
 
-def where(condition: Tensor, x: Tensor) -> Tensor:
+def zero_unless(condition: Tensor, x: Tensor) -> Tensor:
     """``x``, and 0 where the condition fails."""
     return select(condition, x, zeros_like(x))
 

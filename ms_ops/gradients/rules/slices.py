@@ -14,7 +14,7 @@ from ...compat.tensors import converter, movable, zeros_like
 from ...spec import CONTINUOUS, Function, Spec
 from .indexing import scattered
 from .simple import arange, kernels, reshape, shape_of
-from .table import ON_CPU, by_hand, instead_of, stock
+from .table import ON_CPU, custom_bprop, instead_of, stock
 
 
 def _has_steps(node: Any) -> bool:
@@ -25,7 +25,7 @@ def _are_ones(steps: Any) -> bool:
     return isinstance(steps, (tuple, list)) and all(isinstance(n, int) and n == 1 for n in steps)
 
 
-@by_hand(
+@custom_bprop(
     "StridedSlice",
     replaces=ON_CPU.wrong(
         1, _has_steps, lambda out, x, begin, end, steps, *_: not _are_ones(steps)

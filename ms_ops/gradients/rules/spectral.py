@@ -8,7 +8,7 @@ from mindspore import Tensor, ops
 
 from ...spec import COMPLEX, Function, Spec
 from .simple import arange, gather, is_static, kernels, ones_where
-from .table import ON_CPU, by_hand, instead_of, linear, stock
+from .table import ON_CPU, custom_bprop, instead_of, linear, stock
 
 _joined, _real, _imaginary = ops.Complex(), ops.Real(), ops.Imag()
 
@@ -16,7 +16,7 @@ linear("FFTShapeCopy", lambda dy, shape: (kernels.FFTShapeCopy(), dy.shape))
 linear("IRFFTDouble", lambda dy, length, axis: (kernels.IRFFTDouble(), length, axis))
 
 
-@by_hand("ComplexAbs", replaces=ON_CPU)
+@custom_bprop("ComplexAbs", replaces=ON_CPU)
 def _magnitude(z: Spec, out: Spec) -> Function:
     """The built-in rule multiplies complex numbers, which has no gradient."""
 
@@ -27,7 +27,7 @@ def _magnitude(z: Spec, out: Spec) -> Function:
     return bprop
 
 
-@by_hand("FFTShift", "IFFTShift", replaces=ON_CPU.wrong(1))
+@custom_bprop("FFTShift", "IFFTShift", replaces=ON_CPU.wrong(1))
 def _shift(x: Spec, axes: Any, out: Spec, *, name: str) -> Function:
     """On an axis of odd length, it shifts the wrong way."""
     undo = kernels.IFFTShift() if name == "FFTShift" else kernels.FFTShift()

@@ -26,7 +26,7 @@ Plan = Callable[[Attributes, tuple, Any], Function]
 # Among the attributes, if the rule is for an eager call.
 IS_EAGER = "ms_ops_is_eager"
 # The function that stands for each backward kernel, by name.
-WRITTEN: dict[str, Function] = {}
+DECOMPOSITIONS: dict[str, Function] = {}
 
 
 class Replaces(NamedTuple):
@@ -73,7 +73,7 @@ EVERYWHERE = Replaces(("CPU", "Ascend", "GPU"))
 REPLACED: dict[str, Replaces] = {}
 
 
-class _Planner(TraceTime):
+class _RulePlanner(TraceTime):
     def __init__(self, label: str, plan: Plan, attributes: Attributes | None) -> None:
         super().__init__(label)
         self.plan, self.given = plan, attributes
@@ -95,7 +95,7 @@ def _planned(label: str, count: int, plan: Plan, attributes: Attributes | None) 
     return source.function(
         [*_names(count), "out", "dout"],
         f"return planner({given}, out)({given}, out, dout)",
-        planner=_Planner(label, plan, attributes),
+        planner=_RulePlanner(label, plan, attributes),
     )
 
 
@@ -256,7 +256,7 @@ def derived(function: Function, operands: tuple, result: Any, **keywords: Any) -
     )
 
 
-def written(*names: str, **options: Any) -> Callable[[Function], Function]:
+def decomposition(*names: str, **options: Any) -> Callable[[Function], Function]:
     """Decorates a backward kernel that is written in simple operators. Autodiff does the rest."""
 
     def declare(function: Function) -> Function:
@@ -267,7 +267,7 @@ def written(*names: str, **options: Any) -> Callable[[Function], Function]:
             return derived(function, operands, result, **keywords)
 
         for name in names:
-            WRITTEN[name] = function
+            DECOMPOSITIONS[name] = function
             _declare(
                 name, len(parameters), plan, bool(attribute_names), function.__doc__, **options
             )
@@ -276,7 +276,7 @@ def written(*names: str, **options: Any) -> Callable[[Function], Function]:
     return declare
 
 
-def by_hand(*names: str, **options: Any) -> Callable[[Function], Function]:
+def custom_bprop(*names: str, **options: Any) -> Callable[[Function], Function]:
     """Decorates ``make(*operands, out)``, which sees Specs and constants and returns a bprop.
 
     That returns the gradients of the leading operands, and the rest get zeros. ``make`` may also
