@@ -167,7 +167,7 @@ class Uncompiled(nn.Cell):
         return self.network(*tensors)
 
 
-class Jitted(Whole):
+class Jitted(Uncompiled):
     @ms.jit
     def construct(self, *tensors: Tensor) -> tuple:
         return self.network(*tensors)

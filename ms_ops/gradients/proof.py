@@ -48,6 +48,6 @@ def require(grad: Any) -> None:
         _State.is_proving = False
     if failure:
         raise RuntimeError(
-            f"The gradient functions of ms_ops do not work with MindSpore {ms.__version__}: a known "
-            f"second derivative {failure}. {private.INSTALL_A_TESTED_ONE}"
+            f"The gradient functions of ms_ops do not work with MindSpore {ms.__version__}: a "
+            f"known second derivative {failure}. {private.INSTALL_A_TESTED_ONE}"
         )

@@ -19,8 +19,10 @@ from ..compat.vmap import unrolled
 from ..dispatch import Form
 from ..spec import Function, Shape, Target, is_dynamic
 from . import dft, prims
-from .device import Device, Metric, real_constants
+from .device import Device
 from .geometry import Window
+from .interfaces.basics import real_constants
+from .interfaces.searches import Metric
 
 # Past this size, one DFT matrix is too large.
 LARGEST_MATRIX = 4096

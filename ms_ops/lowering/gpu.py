@@ -5,7 +5,8 @@ from __future__ import annotations
 import mindspore as ms
 from mindspore import Tensor
 
-from .device import Device, select_of_one_shape
+from .device import Device
+from .interfaces.basics import select_of_one_shape
 
 
 class Gpu(Device):

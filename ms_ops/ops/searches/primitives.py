@@ -10,7 +10,8 @@ import numpy as np
 from mindspore import Tensor, ops
 
 from ...lowering import Device, prims
-from ...lowering.device import Metric, real_constants
+from ...lowering.interfaces.basics import real_constants
+from ...lowering.interfaces.searches import Metric
 from ...spec import Function, Shape, Spec, is_dynamic, sum_dtype
 
 _all, _argmax = ops.ReduceAll(), ops.ArgMaxWithValue(-1)

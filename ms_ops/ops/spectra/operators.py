@@ -27,7 +27,7 @@ from .framing import Framing, check_coverage
 
 
 def _packed(framing: tuple) -> Extents:
-    """As csrc/framing.h reads it."""
+    """As csrc/spectra/framing.h reads it."""
     *sizes, padding, normalized, inverse, flat, gaps = framing
     return Extents((*sizes, padding + 4 * normalized + 8 * inverse + 16 * flat + 32 * gaps))
 

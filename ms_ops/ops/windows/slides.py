@@ -121,7 +121,7 @@ def as_arguments(slides: tuple[Slide, ...]) -> tuple[tuple, ...]:
 
 
 def packed(slides: tuple[Slide, ...]) -> list[Tensor]:
-    """The kernels' operands: see ``slides_of`` in csrc/patches.cc."""
+    """The kernels' operands: see ``slides_of`` in csrc/windows/patches.cc."""
     shapes = [(*s[:4], *((0, 0, 1) if s.padding == SAME else (*s.padding, 0))) for s in slides]
     return [
         tensors.empty(shape, ms.int8) for shape in (*shapes, *[()] * _PACKED_AXES)[:_PACKED_AXES]

@@ -1,0 +1,1 @@
+"""For each family of operators: the steps of its forms, as most devices do them."""
