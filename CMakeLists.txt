@@ -33,8 +33,10 @@ add_compile_options(-ffp-contract=off -fno-math-errno -fno-strict-aliasing -Wall
                     $<$<CXX_COMPILER_ID:Clang>:-Wno-return-type-c-linkage>)
 
 set(csrc ${CMAKE_CURRENT_SOURCE_DIR}/ms_ops/csrc)
-set(sources abi.cc distances.cc gathers.cc launches.cc machine.cc pairs.cc patches.cc relu.cc
-    searches.cc stft.cc threads.cc windows.cc)
+set(sources runtime/abi.cc runtime/launches.cc runtime/machine.cc runtime/threads.cc
+    gathers/gathers.cc relu/relu.cc searches/distances.cc searches/searches.cc spectra/pairs.cc
+    spectra/stft.cc windows/patches.cc windows/windows.cc)
+include_directories(${csrc})
 list(TRANSFORM sources PREPEND ${csrc}/)
 add_library(ms_ops_kernels SHARED ${sources})
 target_link_libraries(ms_ops_kernels PRIVATE Threads::Threads)
@@ -42,7 +44,7 @@ target_link_libraries(ms_ops_kernels PRIVATE Threads::Threads)
 target_link_options(ms_ops_kernels PRIVATE -Wl,-z,nodelete)
 
 function(add_instruction_set name)
-  add_library(loops_${name} OBJECT ${csrc}/loops/loops.cc)
+  add_library(loops_${name} OBJECT ${csrc}/runtime/loops/loops.cc)
   target_compile_definitions(loops_${name} PRIVATE MS_OPS_ISA=${name})
   target_compile_options(loops_${name} PRIVATE ${ARGN})
   target_link_libraries(ms_ops_kernels PRIVATE loops_${name})

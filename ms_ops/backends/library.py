@@ -11,7 +11,7 @@ import sys
 _FILE_NAME = "libms_ops_kernels.so"
 # The build leaves this file in place of the library when a compiler was there and failed.
 _FAILURE_NAME = "native_build_failed.txt"
-# Equals kAbiVersion in csrc/machine.cc. Both go up when Python starts to need a new symbol.
+# Equals kAbiVersion in csrc/runtime/machine.cc. Both go up when Python starts to need a new symbol.
 ABI_VERSION = 5
 
 

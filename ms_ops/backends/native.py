@@ -29,7 +29,7 @@ _LONG_LAUNCH, _LONG_SEARCH = 2**19, 2**12
 
 
 class Integers(NamedTuple):
-    """An operand of constants from 0 to LARGEST_INTEGER: see ``Shapes::numbers`` in csrc/abi.h."""
+    """Constants from 0 to LARGEST_INTEGER: see ``Shapes::numbers`` in csrc/runtime/abi.h."""
 
     values: Sequence[int]
 
@@ -147,7 +147,7 @@ def _custom(function: str, call: PlannedCall, operands: _Operands) -> Function:
 
 
 def _sleeping_through(custom: Function) -> Function:
-    """Has Python sleep while the kernel runs, where MindSpore would spin: see csrc/launches.h."""
+    """Has Python sleep, where MindSpore would spin: see csrc/runtime/launches.h."""
 
     def run(*operands: Tensor) -> Any:
         ticket = library().MsOpsFinished()

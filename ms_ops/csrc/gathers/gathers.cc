@@ -2,9 +2,9 @@
 #include <algorithm>
 #include <memory>
 
-#include "abi.h"
-#include "machine.h"
-#include "threads.h"
+#include "runtime/abi.h"
+#include "runtime/machine.h"
+#include "runtime/threads.h"
 
 namespace ms_ops {
 namespace {

@@ -1,9 +1,9 @@
 // Entry points of relu and relu_grad_v3: broadcasting and checks.
 #include <algorithm>
 
-#include "abi.h"
-#include "machine.h"
-#include "threads.h"
+#include "runtime/abi.h"
+#include "runtime/machine.h"
+#include "runtime/threads.h"
 
 namespace ms_ops {
 namespace {

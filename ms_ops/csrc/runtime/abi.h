@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "jobs.h"
-#include "launches.h"
+#include "runtime/jobs.h"
+#include "runtime/launches.h"
 
 #define MS_OPS_EXPORT extern "C" __attribute__((visibility("default")))
 

@@ -4,8 +4,8 @@
 
 #include <cstdint>
 
-#include "patch_jobs.h"
-#include "stft_jobs.h"
+#include "spectra/stft_jobs.h"
+#include "windows/patch_jobs.h"
 
 namespace ms_ops {
 

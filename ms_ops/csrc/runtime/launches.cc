@@ -1,4 +1,4 @@
-#include "launches.h"
+#include "runtime/launches.h"
 
 #include <linux/futex.h>
 #include <sys/syscall.h>
@@ -8,7 +8,7 @@
 #include <climits>
 #include <ctime>
 
-#include "abi.h"
+#include "runtime/abi.h"
 
 namespace ms_ops {
 namespace {

@@ -1,4 +1,4 @@
-#include "machine.h"
+#include "runtime/machine.h"
 
 #include <algorithm>
 #include <array>
@@ -6,9 +6,9 @@
 #include <cstring>
 #include <fstream>
 
-#include "abi.h"
-#include "cpu_quota.h"
-#include "threads.h"
+#include "runtime/abi.h"
+#include "runtime/cpu_quota.h"
+#include "runtime/threads.h"
 
 namespace ms_ops {
 

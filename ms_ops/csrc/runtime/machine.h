@@ -1,7 +1,7 @@
 // What the kernels need to know about the CPU that they run on.
 #pragma once
 
-#include "jobs.h"
+#include "runtime/jobs.h"
 
 namespace ms_ops {
 

@@ -1,4 +1,4 @@
-#include "threads.h"
+#include "runtime/threads.h"
 
 #include <pthread.h>
 #include <sched.h>
@@ -13,7 +13,7 @@
 #include <system_error>
 #include <thread>
 
-#include "cpu_quota.h"
+#include "runtime/cpu_quota.h"
 
 namespace ms_ops {
 namespace {

@@ -9,9 +9,9 @@
 #include <limits>
 #include <memory>
 
-#include "abi.h"
-#include "scratch.h"
-#include "threads.h"
+#include "runtime/abi.h"
+#include "runtime/scratch.h"
+#include "runtime/threads.h"
 
 namespace ms_ops {
 

@@ -6,8 +6,8 @@
 #include <limits>
 #include <vector>
 
-#include "abi.h"
-#include "scratch.h"
+#include "runtime/abi.h"
+#include "runtime/scratch.h"
 
 namespace ms_ops {
 

@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "abi.h"
-#include "threads.h"
+#include "runtime/abi.h"
+#include "runtime/threads.h"
 
 namespace ms_ops {
 namespace {

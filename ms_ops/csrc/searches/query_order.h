@@ -5,7 +5,7 @@
 #include <numeric>
 #include <vector>
 
-#include "jobs.h"
+#include "runtime/jobs.h"
 
 namespace ms_ops {
 

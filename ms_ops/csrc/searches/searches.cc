@@ -1,10 +1,10 @@
 // Entry points of the point searches: checks, and the choice between brute force and a tree.
 #include <cstring>
 
-#include "cloud_index.h"
-#include "cloud_layouts.h"
-#include "machine.h"
-#include "query_order.h"
+#include "runtime/machine.h"
+#include "searches/cloud_index.h"
+#include "searches/cloud_layouts.h"
+#include "searches/query_order.h"
 
 namespace ms_ops {
 namespace {

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "stft_jobs.h"
+#include "spectra/stft_jobs.h"
 
 namespace ms_ops {
 

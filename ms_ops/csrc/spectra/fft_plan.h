@@ -6,7 +6,7 @@
 #include <complex>
 #include <vector>
 
-#include "machine.h"
+#include "runtime/machine.h"
 
 namespace ms_ops {
 

@@ -3,8 +3,8 @@
 
 #include <algorithm>
 
-#include "abi.h"
-#include "stft_jobs.h"
+#include "runtime/abi.h"
+#include "spectra/stft_jobs.h"
 
 namespace ms_ops {
 

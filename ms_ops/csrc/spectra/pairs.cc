@@ -2,9 +2,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "abi.h"
-#include "stft_math.h"
-#include "threads.h"
+#include "runtime/abi.h"
+#include "runtime/threads.h"
+#include "spectra/stft_math.h"
 
 namespace ms_ops {
 namespace {

@@ -1,5 +1,5 @@
 // Entry points of the short-time Fourier transform, its inverse and their adjoints.
-#include "stft_work.h"
+#include "spectra/stft_work.h"
 
 namespace ms_ops {
 namespace {

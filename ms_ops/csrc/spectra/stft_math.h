@@ -2,7 +2,7 @@
 // that no instruction set's code is called on another's CPU.
 #pragma once
 
-#include "stft_jobs.h"
+#include "spectra/stft_jobs.h"
 
 namespace ms_ops {
 namespace {

@@ -1,13 +1,13 @@
 // Shares one checked call of the short-time Fourier transform, or of an adjoint, among threads.
 #pragma once
 
-#include "envelope.h"
-#include "fft_plan.h"
-#include "framing.h"
-#include "machine.h"
-#include "scratch.h"
-#include "stft_math.h"
-#include "threads.h"
+#include "runtime/machine.h"
+#include "runtime/scratch.h"
+#include "runtime/threads.h"
+#include "spectra/envelope.h"
+#include "spectra/fft_plan.h"
+#include "spectra/framing.h"
+#include "spectra/stft_math.h"
 
 namespace ms_ops {
 

@@ -6,9 +6,9 @@
 #include <utility>
 #include <vector>
 
-#include "abi.h"
-#include "machine.h"
-#include "threads.h"
+#include "runtime/abi.h"
+#include "runtime/machine.h"
+#include "runtime/threads.h"
 
 namespace ms_ops {
 

@@ -1,8 +1,8 @@
 // Entry points of windows over several axes, im2col and col2im: shape rules and checks.
 #include <cstring>
 
-#include "patch_plan.h"
-#include "scratch.h"
+#include "runtime/scratch.h"
+#include "windows/patch_plan.h"
 
 namespace ms_ops {
 namespace {

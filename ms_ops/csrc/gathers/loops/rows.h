@@ -1,8 +1,8 @@
 // Moves rows of features by index. The indices are already known to be in range.
 #pragma once
 
-#include "floats.h"
-#include "writer.h"
+#include "runtime/loops/floats.h"
+#include "runtime/loops/writer.h"
 
 namespace ms_ops {
 namespace {

@@ -1,7 +1,7 @@
 // y where x is positive and +0 elsewhere, on the items' bits.
 #pragma once
 
-#include "simd.h"
+#include "runtime/loops/simd.h"
 
 namespace ms_ops {
 namespace {

@@ -1,7 +1,7 @@
 // The four float dtypes, and vector conversions between them and the type that sums them.
 #pragma once
 
-#include "simd.h"
+#include "runtime/loops/simd.h"
 
 namespace ms_ops {
 namespace {

@@ -2,17 +2,17 @@
 //
 // Everything here has internal linkage, and uses standard templates only over its own types.
 // Otherwise the linker could keep an AVX-512 copy of a function and call it on any CPU.
-#include "add_patches.h"
-#include "brute_force.h"
-#include "mask.h"
-#include "neighbours.h"
-#include "packets.h"
-#include "rows.h"
-#include "sampling.h"
-#include "stft.h"
-#include "take_patches.h"
-#include "unfold.h"
-#include "unfold_grad.h"
+#include "gathers/loops/rows.h"
+#include "relu/loops/mask.h"
+#include "searches/loops/brute_force.h"
+#include "searches/loops/neighbours.h"
+#include "searches/loops/packets.h"
+#include "searches/loops/sampling.h"
+#include "spectra/loops/stft.h"
+#include "windows/loops/add_patches.h"
+#include "windows/loops/take_patches.h"
+#include "windows/loops/unfold.h"
+#include "windows/loops/unfold_grad.h"
 
 #define MS_OPS_QUOTE(name) #name
 #define MS_OPS_NAME(name) MS_OPS_QUOTE(name)

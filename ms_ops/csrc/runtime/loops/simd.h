@@ -10,7 +10,7 @@
 #include <immintrin.h>
 #endif
 
-#include "../jobs.h"
+#include "runtime/jobs.h"
 
 #define MS_OPS_INLINED __attribute__((always_inline))
 #define MS_OPS_INLINE inline MS_OPS_INLINED

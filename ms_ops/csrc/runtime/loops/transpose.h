@@ -1,7 +1,7 @@
 // Transposes small matrices of items, of any one size.
 #pragma once
 
-#include "simd.h"
+#include "runtime/loops/simd.h"
 
 namespace ms_ops {
 namespace {

@@ -2,7 +2,7 @@
 // store full vectors past the end of a piece, and a large result is written without being read.
 #pragma once
 
-#include "simd.h"
+#include "runtime/loops/simd.h"
 
 namespace ms_ops {
 namespace {

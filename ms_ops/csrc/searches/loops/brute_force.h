@@ -1,8 +1,8 @@
 // The searches in any dimension. Distances exist only for a few queries and one panel at a time.
 #pragma once
 
-#include "neighbours.h"
-#include "sampling.h"
+#include "searches/loops/neighbours.h"
+#include "searches/loops/sampling.h"
 
 namespace ms_ops {
 namespace {

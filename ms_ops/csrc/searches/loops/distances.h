@@ -1,7 +1,7 @@
 // Squared distances from one point to the 16 points of a leaf, or the 16 boxes of a node.
 #pragma once
 
-#include "simd.h"
+#include "runtime/loops/simd.h"
 
 namespace ms_ops {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "distances.h"
+#include "searches/loops/distances.h"
 
 namespace ms_ops {
 namespace {

@@ -2,7 +2,7 @@
 // tree together, which spares the branches that one query alone would mispredict.
 #pragma once
 
-#include "neighbours.h"
+#include "searches/loops/neighbours.h"
 
 namespace ms_ops {
 namespace {

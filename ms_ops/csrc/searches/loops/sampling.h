@@ -2,7 +2,7 @@
 // nearer to it than their farthest point is to the earlier samples, as in QuickFPS.
 #pragma once
 
-#include "distances.h"
+#include "searches/loops/distances.h"
 
 namespace ms_ops {
 namespace {

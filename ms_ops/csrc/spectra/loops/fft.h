@@ -1,7 +1,7 @@
 // A complex DFT in each lane of a vector. No lane meets another, so the width changes no bit.
 #pragma once
 
-#include "simd.h"
+#include "runtime/loops/simd.h"
 
 namespace ms_ops {
 namespace {

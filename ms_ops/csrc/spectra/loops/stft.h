@@ -1,9 +1,9 @@
 // The short-time Fourier transform and its adjoints, on one frame in each lane of a vector.
 #pragma once
 
-#include "../stft_math.h"
-#include "fft.h"
-#include "transpose.h"
+#include "runtime/loops/transpose.h"
+#include "spectra/loops/fft.h"
+#include "spectra/stft_math.h"
 
 namespace ms_ops {
 namespace {

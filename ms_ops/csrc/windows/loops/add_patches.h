@@ -2,8 +2,8 @@
 // terms in the order in which they lie in memory, so all tiles and vectors give the same bits.
 #pragma once
 
-#include "boxes.h"
-#include "floats.h"
+#include "runtime/loops/floats.h"
+#include "windows/loops/boxes.h"
 
 namespace ms_ops {
 namespace {

@@ -1,7 +1,7 @@
 // The tiles of a PatchJob, and the phases of their boxes.
 #pragma once
 
-#include "unfold.h"
+#include "windows/loops/unfold.h"
 
 namespace ms_ops {
 namespace {

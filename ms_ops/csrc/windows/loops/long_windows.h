@@ -1,8 +1,8 @@
 // Adds up one row of windows of any length.
 #pragma once
 
-#include "floats.h"
-#include "tiles.h"
+#include "runtime/loops/floats.h"
+#include "windows/loops/tiles.h"
 
 namespace ms_ops {
 namespace {

@@ -1,7 +1,7 @@
 // Adds up one row of short windows.
 #pragma once
 
-#include "long_windows.h"
+#include "windows/loops/long_windows.h"
 
 namespace ms_ops {
 namespace {

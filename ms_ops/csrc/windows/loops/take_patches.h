@@ -1,7 +1,7 @@
 // Copies windows over several axes. Only the size of an item matters.
 #pragma once
 
-#include "boxes.h"
+#include "windows/loops/boxes.h"
 
 namespace ms_ops {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "simd.h"
+#include "runtime/loops/simd.h"
 
 namespace ms_ops {
 namespace {

@@ -1,9 +1,9 @@
 // Copies sliding windows. Only the size of an item matters.
 #pragma once
 
-#include "tiles.h"
-#include "transpose.h"
-#include "writer.h"
+#include "runtime/loops/transpose.h"
+#include "runtime/loops/writer.h"
+#include "windows/loops/tiles.h"
 
 namespace ms_ops {
 namespace {

@@ -2,7 +2,7 @@
 // windows in ascending order and writes it once, so all paths give the same bits.
 #pragma once
 
-#include "window_rows.h"
+#include "windows/loops/window_rows.h"
 
 namespace ms_ops {
 namespace {

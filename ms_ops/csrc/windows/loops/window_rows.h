@@ -1,9 +1,9 @@
 // unfold_grad along the last axis, or along one with few positions inside it.
 #pragma once
 
-#include "short_windows.h"
-#include "transpose.h"
-#include "writer.h"
+#include "runtime/loops/transpose.h"
+#include "runtime/loops/writer.h"
+#include "windows/loops/short_windows.h"
 
 namespace ms_ops {
 namespace {
