@@ -13,7 +13,8 @@ import pytest
 from mindspore import Tensor, nn, ops
 
 import ms_ops
-from examples.custom_op import in_primitives, with_kernel
+from examples.custom_op import in_primitives
+from examples.custom_op import soft_shrink as with_kernel
 from ms_ops import Op, Spec
 from ms_ops.compat.eager import recording_restored
 from ms_ops.testing import check_operator

@@ -4,7 +4,6 @@ import mindspore as ms
 import numpy as np
 from in_primitives import soft_shrink as in_primitives
 from soft_shrink import soft_shrink as packaged
-from with_kernel import soft_shrink as with_kernel
 
 from ms_ops.testing import check_operator
 
@@ -19,16 +18,11 @@ def test_in_primitives() -> None:
     check_operator(in_primitives, X, 0.5, reference=reference, backends=["primitives"])
 
 
-def test_with_kernel() -> None:
-    check_operator(with_kernel, X, 0.5, reference=reference, backends=["native", "primitives"])
-
-
 def test_packaged() -> None:
-    check_operator(packaged, X, 0.5, reference=reference, backends=["native"])
+    check_operator(packaged, X, 0.5, reference=reference, backends=["native", "primitives"])
 
 
 if __name__ == "__main__":
     test_in_primitives()
-    test_with_kernel()
     test_packaged()
     print("soft_shrink passes, in primitives and with its kernel")
