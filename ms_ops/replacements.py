@@ -1,6 +1,6 @@
 """Habits from torch, and gaps in MindSpore, each with what to write instead.
 
-tests/test_replacements.py runs each mistake and its replacement.
+tests/diagnose/test_replacements.py runs each mistake and its replacement.
 """
 
 from __future__ import annotations

@@ -13,9 +13,9 @@ import pytest
 
 import ms_ops
 
-from . import test_features
 from .cases import CASES, NOT_IN_ONNX
 from .helpers import ROOT
+from .ops import test_features
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 FEATURES = {

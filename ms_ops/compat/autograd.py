@@ -1,6 +1,6 @@
 """Reads the graph that PyNative mode records for a gradient, and takes over inner gradients.
 
-Pinned by tests/test_nested_gradients.py.
+Pinned by tests/gradients/test_nested_gradients.py.
 """
 
 from __future__ import annotations

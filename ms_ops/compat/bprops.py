@@ -3,7 +3,7 @@
 A rule that is built in wins over a registered one unless ``MS_DEV_USE_PY_BPROP`` lists its
 primitive. MindSpore reads that variable once, at the process's first compiled gradient. So it is
 set around each call that may be that one, and never stays where a child process would inherit it.
-Pinned by tests/test_rules.py.
+Pinned by tests/gradients/test_rules.py.
 """
 
 from __future__ import annotations

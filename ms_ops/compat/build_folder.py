@@ -1,6 +1,6 @@
 """Keeps the files that MindSpore's kernel compilers write out of the working directory.
 
-Pinned by test_akg_compiles_once_and_keeps_its_files_elsewhere in tests/test_backends.py.
+Pinned by test_akg_compiles_once_and_keeps_its_files_elsewhere in tests/dispatch/test_backends.py.
 """
 
 from __future__ import annotations

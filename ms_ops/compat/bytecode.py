@@ -1,7 +1,7 @@
 """Keeps ``jit(capture_mode="bytecode")`` out of this package's own Python.
 
 That mode rewrites every Python function that it can follow, and gets ours wrong: a NamedTuple
-comes back as a tuple, or the process crashes. Pinned by tests/test_features.py.
+comes back as a tuple, or the process crashes. Pinned by tests/ops/test_features.py.
 """
 
 from __future__ import annotations

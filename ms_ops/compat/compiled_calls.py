@@ -1,6 +1,6 @@
 """Calls of compiled code through which MindSpore's eager gradient is silently wrong.
 
-Pinned by tests/test_corrections.py.
+Pinned by tests/gradients/test_corrections.py.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""What ms_ops does round each of MindSpore's compiles. Pinned by tests/test_rules.py."""
+"""What ms_ops does round each of MindSpore's compiles. Pinned by tests/gradients/test_rules.py."""
 
 from __future__ import annotations
 

@@ -1,6 +1,6 @@
 """What MindSpore is doing now: its device, and the compile in progress.
 
-Pinned by tests/test_compat.py.
+Pinned by tests/compat/test_private.py.
 """
 
 from __future__ import annotations

@@ -1,7 +1,7 @@
 """The state of PyNative mode's executor, and what an eager call needs in order to be safe.
 
-Pinned by test_threads in tests/test_python_life.py and test_mixed_precision in
-tests/test_features.py.
+Pinned by test_threads in tests/compat/test_python_life.py and test_mixed_precision in
+tests/ops/test_features.py.
 """
 
 from __future__ import annotations

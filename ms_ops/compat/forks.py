@@ -2,7 +2,7 @@
 
 A child hangs on its first operator unless MindSpore's three fork handlers ran. The first of them
 stops MindSpore's queues in the parent, which aborts the process if another thread is using them,
-and it raises any asynchronous error that has not been read. Pinned by tests/test_forks.py.
+and it raises any asynchronous error that has not been read. Pinned by tests/compat/test_forks.py.
 """
 
 from __future__ import annotations

@@ -1,7 +1,7 @@
 """Makes MindSpore's two caches of compiled graphs depend on settings of ms_ops.
 
 MindSpore finds a graph in memory by its arguments alone, and on disk by the hash of the user's
-own source files. It has no public hook for either. Pinned by tests/test_backends.py.
+own source files. It has no public hook for either. Pinned by tests/dispatch/test_backends.py.
 """
 
 from __future__ import annotations

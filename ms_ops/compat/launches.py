@@ -1,7 +1,7 @@
 """Sees the eager launches of chosen primitives, each with every operand that a graph would have.
 
 A primitive is launched by a function of its own, or else by the executor. Both lie beneath the
-entry points of ``observing.py``. Pinned by tests/test_corrections.py.
+entry points of ``observing.py``. Pinned by tests/gradients/test_corrections.py.
 """
 
 from __future__ import annotations

@@ -1,6 +1,6 @@
 """The layers that pick their kernels for the device on which they are built.
 
-Pinned by test_a_missing_rule_is_found_on_the_stand_in in tests/test_check_ascend.py.
+Pinned by test_a_missing_rule_is_found_on_the_stand_in in tests/diagnose/test_check_ascend.py.
 """
 
 from __future__ import annotations

@@ -2,7 +2,7 @@
 
 MindSpore has no hook for that. Its JitContext hears of a call only afterwards, too late for a
 change in place, and not of Tensor methods at all. So each entry point is wrapped while
-``entry_points`` is entered. Pinned by tests/test_nested_gradients.py.
+``entry_points`` is entered. Pinned by tests/gradients/test_nested_gradients.py.
 """
 
 from __future__ import annotations

@@ -1,7 +1,7 @@
 """Keeps large results out of float16 under ``amp`` and ``Cell.to_float``.
 
 A graph casts at the entry of each Cell, and PyNative mode inside each of MindSpore's operators.
-Pinned by tests/test_mixed_precision.py.
+Pinned by tests/ops/test_mixed_precision.py.
 """
 
 from __future__ import annotations

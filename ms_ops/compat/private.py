@@ -1,6 +1,6 @@
 """Looks up MindSpore's private names, so that a missing one fails only the feature that needs it.
 
-Pinned by tests/test_compat.py.
+Pinned by tests/compat/test_private.py.
 """
 
 from __future__ import annotations

@@ -1,6 +1,6 @@
 """Gives a function of primitives an explicit backward rule, in a graph and in PyNative mode.
 
-Pinned by tests/test_mindspore_facts.py.
+Pinned by tests/compat/test_mindspore_facts.py.
 """
 
 from __future__ import annotations

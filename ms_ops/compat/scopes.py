@@ -1,7 +1,9 @@
 """Marks the stretch of a compile in which one call is traced, and sees what that call reaches.
 
 The compiler infers a call's operands, then the callee's body, and then the user of its result. So
-a primitive on each side of the call brackets the body. Pinned by tests/test_own_operators.py.
+a primitive on each side of the call brackets the body.
+
+Pinned by tests/dispatch/test_own_operators.py.
 """
 
 from __future__ import annotations

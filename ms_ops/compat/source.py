@@ -2,7 +2,7 @@
 
 The compiler reads a function's source through ``inspect``, looks up its globals by module name,
 and fails on ``*args`` under a backward rule. So glue for any number of operands is written out with
-a fixed arity, and finds its helpers in a closure. Pinned by tests/test_compat.py.
+a fixed arity, and finds its helpers in a closure. Pinned by tests/compat/test_private.py.
 """
 
 from __future__ import annotations

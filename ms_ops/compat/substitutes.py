@@ -1,7 +1,7 @@
 """Puts a function of ours in the place of one of MindSpore's, however a caller imported that.
 
 Eagerly, the function object gets other code. A graph reads the source of ours instead. Pinned by
-tests/test_corrections.py.
+tests/gradients/test_corrections.py.
 """
 
 from __future__ import annotations

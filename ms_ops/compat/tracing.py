@@ -1,6 +1,6 @@
 """Runs Python on the shapes and dtypes of a call while a graph is traced.
 
-``ops.constexpr`` does that for constants only. Pinned by tests/test_compat.py.
+``ops.constexpr`` does that for constants only. Pinned by tests/compat/test_private.py.
 """
 
 from __future__ import annotations

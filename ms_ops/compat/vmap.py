@@ -2,7 +2,7 @@
 
 Several rules fail on an operand that is not batched, or has fewer axes. With no rule, MindSpore
 calls the primitive once for each sample, as it does ops.Custom. Pinned by the vmap tests in
-tests/test_features.py and tests/test_compat.py.
+tests/ops/test_features.py and tests/compat/test_private.py.
 """
 
 from __future__ import annotations

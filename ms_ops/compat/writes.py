@@ -2,7 +2,7 @@
 
 It keeps a tensor for the backward pass by reference, and counts only the changes made by methods
 such as ``copy_``. It misses ``x[i] = v`` on a CPU, ``set_data``, ``ops.assign`` and their kin.
-Pinned by tests/test_changes_in_place.py.
+Pinned by tests/gradients/test_changes_in_place.py.
 """
 
 from __future__ import annotations

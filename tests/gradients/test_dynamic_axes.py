@@ -1,0 +1,105 @@
+"""Second derivatives in a graph whose inputs have dynamic axes."""
+
+import zlib
+from pathlib import Path
+
+import mindspore as ms
+import numpy as np
+import pytest
+from mindspore import Tensor, nn, ops
+
+import ms_ops
+
+from .. import dynamic, layers
+from ..helpers import assert_same
+
+pytestmark = pytest.mark.slow
+
+# MindSpore's rules for these find their axes at run time, each with other operands.
+BASIC = {
+    "x * y + x / p": "x * y + x / p",
+    "ops.matmul(x, y.T)": "x @ y.T",
+    "ops.dense(x[None], y)": "x[None] @ y.T",
+    "x.mean(0) * mint.mean(y, 1, True) + x.sum()": "x.mean(0) * y.mean(1)[:, None] + x.sum()",
+    "ops.where(x > 0, x, y[0])": "np.where(x > 0, x, y[0])",
+    "ops.cat([x, y * x], 0)": "np.concatenate([x, y * x])",
+    "ops.fftshift(x) * ops.ifftshift(y, 0)": "np.fft.fftshift(x) * np.fft.ifftshift(y, 0)",
+    "ops.sort(x, 0)[0]": "np.sort(x, 0)",
+    "x[1:, ::-1][:, None] - y[None]": "x[1:, ::-1][:, None] - y[None]",
+    "ops.unsorted_segment_sum(x * y, labels, 4)": "np.eye(4)[labels].T @ (x * y)",
+}
+CALLS = BASIC | layers.FORWARDS
+# Their first derivative raises already, in MindSpore's shape inference.
+NO_FIRST = ("ops.interpolate(volume", "ops.kl_div", "fft(", "fft2(", "ops.matrix_solve")
+NO_SECOND = ("ops.LSTM", "ops.pinv")
+# Their rules have a route of their own for dynamic shapes.
+OWN_ROUTE = ("logit(p)", "BatchNorm2d", '2, "same")(image)', "ReflectionPad2d", "svd(x.T)", "pdist")
+
+
+def combinations():
+    for call in CALLS:
+        for kind in (kind for kind in dynamic.AXES if dynamic.has_axes(call, kind)):
+            draw = zlib.crc32(f"{call} {kind}".encode())
+            is_special = call in BASIC or any(part in call for part in OWN_ROUTE)
+            is_chosen = draw % 2 == 0 if is_special else draw % 24 == 0
+            yield pytest.param(call, kind, marks=() if is_chosen else pytest.mark.exhaustive)
+
+
+@pytest.mark.parametrize(("call", "kind"), list(combinations()))
+def test_a_second_derivative_is_right(call, kind, graph_mode, monkeypatch):
+    # MindSpore's own interpolate and narrow check a dynamic shape in Python.
+    monkeypatch.delenv("MS_DEV_JIT_SYNTAX_LEVEL")
+    try:
+        values = dynamic.derivative(call, kind, 2, CALLS)
+    except (RuntimeError, ValueError):
+        if not any(part in call for part in NO_FIRST + NO_SECOND):
+            raise
+        return
+    assert layers.is_close(values, layers.expected(call, CALLS)[0][1])
+    assert not list(Path().rglob("*.ir"))
+
+
+def test_a_third_derivative(graph_mode):
+    call = "ops.where(x > 0, x, y[0])"
+    values = dynamic.derivative(call, "batch", 3, CALLS)
+    assert layers.is_close(values, layers.expected(call, CALLS)[0][2])
+
+
+def mean_cube(x):
+    return (ops.cat([x, x * 2]) ** 3).mean()
+
+
+def curvature(x):
+    return ms_ops.grad(ms_ops.grad(mean_cube))(x)
+
+
+def test_jit_with_dynamic_shapes_of_its_own_choosing():
+    compiled = ms.jit(curvature, dynamic=1)
+    for length in (2, 3, 5, 1, 8):
+        x = np.arange(length, dtype=np.float32) + 1
+        assert_same(compiled(Tensor(x)), 27 * x / length, 1e-5)
+
+
+def test_a_transform_along_a_dynamic_axis(graph_mode):
+    call, forwards = "ops.Real()(ops.rfft(x))", layers.FORWARDS
+    values = dynamic.derivative(call, "size", 1)
+    assert layers.is_close(values, layers.expected(call, forwards)[0][0])
+
+
+def test_a_recurrent_layer_with_a_dynamic_batch(graph_mode):
+    class Curvature(nn.Cell):
+        def __init__(self):
+            super().__init__()
+            self.lstm = nn.LSTM(2, 2)
+
+        def outputs(self, x):
+            return self.lstm(x)[0]
+
+        def construct(self, x):
+            return ms_ops.grad(ms_ops.grad(self.outputs))(x)
+
+    cell, x = Curvature(), np.random.default_rng(0).random((2, 3, 2), np.float32)
+    static = cell(Tensor(x)).asnumpy()
+    cell.set_inputs(Tensor(shape=[2, None, 2], dtype=ms.float32))
+    for batch in (3, 2):
+        assert_same(cell(Tensor(x[:, :batch].copy())), static[:, :batch], 1e-4)
