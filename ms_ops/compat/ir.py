@@ -114,10 +114,14 @@ def nodes(text: str) -> list[Node]:
     return list(map(Node, _ENTRY.findall(text)))
 
 
+def compiled_text(cell: Any) -> str:
+    """The graphs that a Cell has been compiled to."""
+    return "".join(map(_text_of, map(_executor._graph_executor.get_func_graph, cell.compile_cache)))
+
+
 def calls_python(cell: Any) -> bool:
     """Of a Cell that is compiled. It is far quicker than ``compiled_nodes``, but knows no lines."""
-    graphs = map(_executor._graph_executor.get_func_graph, cell.compile_cache)
-    return any(node.calls_python for graph in graphs for node in nodes(_text_of(graph)))
+    return any(node.calls_python for node in nodes(compiled_text(cell)))
 
 
 def dumps(compile_graph: Callable[[], Any], stage: str) -> list[str]:

@@ -12,7 +12,7 @@ import pytest
 from mindspore import nn, ops
 
 import ms_ops
-from ms_ops.compat.context import compiled_text
+from ms_ops.compat.ir import compiled_text
 
 from ..cases import CASES, EVERY_BACKEND, ONE_EACH, ONE_EACH_DIFFERENTIABLE, over
 from ..derivatives import Quartic, assert_gradients
