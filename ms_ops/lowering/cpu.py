@@ -16,7 +16,7 @@ from ..compat.private import kernels
 from ..compat.vmap import unrolled
 from ..dispatch import Form
 from ..spec import Function, Shape, Spec, Target, is_dynamic
-from . import dft, overlap_add, prims
+from . import block_lookup, dft, overlap_add, prims
 from .device import Device
 from .geometry import Window
 
@@ -28,6 +28,8 @@ MOST_EAGER_ROUNDS = 16
 _BITS = {ms.float32: ms.int32, ms.float64: ms.int64}
 _angle, _complex, _greater, _relu = ops.Angle(), ops.Complex(), ops.Greater(), ops.ReLU()
 _negated = ops.Neg()
+# The eager Transpose gives a view, whose copy takes seven times as long as this kernel.
+_transpose_by_kernel = ops.Primitive("Transpose")
 _gather_nd, _segment_sum = ops.GatherNd(), unrolled(ops.UnsortedSegmentSum())
 # It selects, and gives +0 at NaN. Its operands have one shape.
 _relu_grad = unrolled(kernels.ReluGrad())
@@ -113,16 +115,27 @@ class Cpu(Device):
     def row_adder(self, dynamic: bool) -> Function:
         return self.add_perhaps_no_rows if dynamic else self.add_rows
 
+    def transposer(self, window: Window) -> Function:
+        is_large = self.eager and math.prod(window.windows_shape) >= block_lookup.FEWEST_ELEMENTS
+        return _transpose_by_kernel if is_large else prims.transpose
+
+    def unfolder(self, window: Window) -> Form:
+        block = block_lookup.best_block(window) if window.size else None
+        if block is None:
+            return super().unfolder(window)
+        return Form(block_lookup.by_shifted_copies(window, block, self), may_return_view="own")
+
     def overlap_adder(self, window: Window, dtype: Any, dynamic: bool) -> Function:
-        # Eager slices and transposes are copied several times slower than those of a graph.
+        # Eager slices are copied several times slower than those of a graph.
         if self.eager:
-            return overlap_add.by_col2im(window, dtype)
+            return overlap_add.by_col2im(window, dtype, self.transposer(window))
         return super().overlap_adder(window, dtype, dynamic)
 
     def _sign(self, dtype: Any, shape: Shape) -> Function:
         """Returns a function whose result is positive where ``x`` is, and is never subnormal.
 
-        Some of MindSpore's threads compare subnormals as zero, in both modes.
+        Some of MindSpore's threads compare subnormals as zero, in both modes. A branch round
+        this detour, for a tensor with no zero, would not survive vmap.
         """
         if dtype not in _BITS or self.flush_subnormals:
             return prims.unchanged

@@ -19,6 +19,7 @@ class Onnx(Cpu):
     masker = Device.masker
     rectifier = Device.rectifier
     real_transform = Device.real_transform
+    unfolder = Device.unfolder
 
     def in_range(self, values: Tensor, bound: Any) -> Tensor:
         """ONNX counts a negative index from the end, so that is moved to below the start."""

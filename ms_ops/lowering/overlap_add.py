@@ -33,7 +33,7 @@ def fastest_in_a_graph(window: Window, dynamic: bool) -> Function:
     return by_transposed_col2im if dynamic or tiny else by_col2im
 
 
-def by_col2im(window: Window, dtype: Any) -> Function:
+def by_col2im(window: Window, dtype: Any, transpose: Function = prims.transpose) -> Function:
     """Needs no index tensor, but takes the window count as a constant.
 
     Position ``w * step + j`` is that of tap ``w`` of a kernel with dilation ``step``, at offset
@@ -56,7 +56,7 @@ def by_col2im(window: Window, dtype: Any) -> Function:
     tail_shape, join = tuple(tail), ops.Concat(axis)
 
     def transposed(grad_out: Tensor) -> Tensor:
-        return prims.transpose(grad_out, size_inside)
+        return transpose(grad_out, size_inside)
 
     def overlaid(rows: Tensor) -> Tensor:
         return col2im(prims.reshape(rows, (1, outer, windows, size * inner)), image_size)

@@ -24,10 +24,15 @@ class Windows(Basics):
     def length_guard(self, window: Window) -> Function:
         return self.shape_guard(is_dynamic((window.length,)))
 
+    def transposer(self, window: Window) -> Function:
+        """Returns ``(x, order) -> x``, transposed, for a tensor that will be read whole."""
+        return prims.transpose
+
     def unfolder(self, window: Window) -> Form:
         """Returns ``x -> windows``."""
         shape, dim, size, step = window
         take, positions, guard = self.take, self.positions, self.length_guard(window)
+        transpose = self.transposer(window)
         size_last = (*range(dim + 1), *range(dim + 2, len(shape) + 1), dim + 1)
         is_last, is_static = dim >= len(shape) - 1, not is_dynamic(shape)
         # A lookup copies runs, so it is faster on blocks than on single elements.
@@ -56,7 +61,7 @@ class Windows(Basics):
         looked_up = of_known_length if is_static else of_any_length
 
         def along_earlier_axis(x: Tensor) -> Tensor:
-            return prims.transpose(looked_up(x), size_last)
+            return transpose(looked_up(x), size_last)
 
         if block > 1 or is_one_run or not shape:
             return Form(by_blocks, may_return_view="own")
