@@ -8,9 +8,7 @@ window then starts on it in one of the copies.
 from __future__ import annotations
 
 import math
-from typing import Any
 
-import mindspore as ms
 from mindspore import Tensor, ops
 
 from ..compat.vmap import unrolled
@@ -42,9 +40,8 @@ def best_block(window: Window) -> int | None:
         return size / step * min(_COST_OF_AN_ELEMENT, 1 + _COST_OF_A_BLOCK / block)
 
     def of_all(block: int) -> float:
-        copies = _copies(block, step)
-        # The padding is a pass of its own, and fresh memory costs as much again.
-        return of_lookup(block) + 2 * (1 + (copies if copies > 1 else 0))
+        # Fresh memory costs as much again as the copy.
+        return of_lookup(block) + 2 * _copies(block, step)
 
     block = min((n for n in range(1, _LARGEST_BLOCK + 1) if size % n == 0), key=of_all)
     run = window.windows * size if is_known and size == step else math.gcd(size, step)
@@ -55,25 +52,20 @@ def best_block(window: Window) -> int | None:
 def by_shifted_copies(window: Window, block: int, device: Basics) -> Function:
     _, dim, size, step = window
     shift, copies = math.gcd(block, step), _copies(block, step)
-    join, tile, repeats = unrolled(ops.Concat(dim)), unrolled(ops.Tile()), (1,) * dim + (copies,)
-    take, arange = device.take, device.arange
-
-    def tiled(x: Tensor) -> Tensor:
-        return tile(x, repeats)
-
-    repeated = tiled if copies > 1 else prims.unchanged
+    join, take, arange = unrolled(ops.Concat(dim)), device.take, device.arange
+    guard = device.shape_guard(is_dynamic((window.length,)))
 
     def forward(x: Tensor) -> Tensor:
         outer, length = prims.shape_of(x)[:dim], prims.shape_of(x)[dim]
+        x = guard(x, (size // (length + 1),), (0,))
         # There is always some padding, because kernels refuse an empty operand.
         padded = length + block - (length + block - shift) % block
-        rows = repeated(join((x, prims.zeros(outer + (padded - length,), x.dtype))))
-        count: Any = (length - size) % (length + 1) // step + 1
+        rows = join((x, prims.zeros(outer + (padded - length,), x.dtype)) * copies)
+        # The modulo changes only a length below `size`, at which the guard stops the run.
+        count = (length - size) % (length + 1) // step + 1
         starts = arange(0, count * step, step)
         copy = (copies - starts // shift % copies) % copies
         places = prims.expand((copy * padded + starts) // block, 1) + arange(0, size // block, 1)
-        # A signal that is too short gets a place out of range, on which the lookup raises.
-        places = places + prims.scalar(size // (length + 1) * copies * padded, ms.int64)
         blocks = take(prims.reshape(rows, outer + (copies * padded // block, block)), places, dim)
         return prims.reshape(blocks, outer + (count, size))
 

@@ -6,6 +6,8 @@ import pytest
 from mindspore import Tensor, nn, ops
 
 import ms_ops
+from ms_ops.lowering import block_lookup
+from ms_ops.lowering.geometry import Window
 from ms_ops.samples import reference
 from ms_ops.samples.cases import UnfoldGradLike
 
@@ -188,3 +190,34 @@ def test_windows_are_added_from_first_to_last(step, backend, mode):
     grad_out = floats([2**24, 1, 1])[:, None].repeat(3 * step, 1)
     summed = ms_ops.UnfoldGrad([5 * step], 0, 3 * step, step, backend=backend)(Tensor(grad_out))
     assert summed.asnumpy()[2 * step : 3 * step].tolist() == [2**24] * step
+
+
+@pytest.mark.parametrize(
+    ("length", "size", "step"), [(700, 64, 1), (1659, 20, 2), (3001, 48, 9), (9001, 400, 160)]
+)
+def test_large_windows_that_start_off_the_grid_of_their_blocks(length, size, step, mode):
+    x = counting(2, 3, length)
+    expected = np.lib.stride_tricks.sliding_window_view(x, size, 2)[:, :, ::step]
+    assert block_lookup.best_block(Window(x.shape, 2, size, step))
+    assert_same(ms_ops.Unfold(2, size, step, backend="primitives")(Tensor(x)), expected)
+
+
+def test_blocks_under_a_dynamic_length(graph_mode):
+    cell = ms_ops.Unfold(1, 64, 24, backend="primitives")
+    cell.set_inputs(Tensor(shape=[None, None], dtype=ms.float32))
+    assert block_lookup.best_block(Window((-1, -1), 1, 64, 24))
+    for shape in ((2, 64), (1, 87), (3, 88), (0, 100), (2, 301)):
+        x = counting(*shape)
+        assert_same(cell(Tensor(x)), np.lib.stride_tricks.sliding_window_view(x, 64, 1)[:, ::24])
+    with pytest.raises((RuntimeError, ValueError)):
+        finish(cell(Tensor(counting(2, 63))))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, np.float64])
+def test_large_eager_windows_along_an_earlier_axis(dtype):
+    x = Tensor((counting(4, 301, 40) % 7).astype(dtype))
+    windows = [ms_ops.unfold(x, 1, 6, 2, backend=name) for name in ("native", "primitives")]
+    expected = np.lib.stride_tricks.sliding_window_view(x.asnumpy(), 6, 1)[:, ::2]
+    assert_same(windows[1], expected)
+    signal = ms_ops.unfold_grad(windows[0], x.shape, 1, 6, 2, backend="primitives")
+    assert_same(signal, reference.unfold_grad(expected, x.shape, 1, 6, 2).astype(dtype))
