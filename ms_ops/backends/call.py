@@ -24,6 +24,8 @@ class PlannedCall:
     target: Target
     # Gives an eager function of the tensors its rule, as ``rules.when_eager`` does.
     attach_rule: Function = rules.when_eager
+    # Whether its function will see no other shapes, so that a kernel need not infer its results'.
+    has_fixed_shapes: bool = False
 
     @property
     def variables(self) -> list[str]:

@@ -76,8 +76,8 @@ class _Operands:
         self.call = call
         self.sources: list[str] = []
         self.constants: dict[str, Any] = {}
-        # Whether the library can work out the results' shapes from the operands.
-        self.inferable = True
+        # Whether the library is to work out the results' shapes from the operands.
+        self.inferable = not call.has_fixed_shapes
 
     def _named(self, constant: Any) -> str:
         name = f"constant{len(self.constants)}"

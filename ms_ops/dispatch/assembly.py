@@ -34,7 +34,7 @@ Declare = Callable[[choice.Request], Any]
 
 _stop_gradient = ops.StopGradient()
 # The eager functions of native kernels. Each serves every length, so a new one costs little.
-_launches: dict[Hashable, tuple[Function, Op, PlannedCall]] = {}
+_launches: dict[Hashable, _Built] = {}
 _LAUNCHES_KEPT = 1024
 # A shape that comes up more often than this is worth the memory of a kernel of its own.
 _CALLS_OF_A_RARE_SHAPE = 64
@@ -49,6 +49,13 @@ class Intercepted(NamedTuple):
     has_gradient: bool
     hints: CheckerHints
     constants: tuple[int, ...]  # the positions of the hints' constants among the arguments
+
+
+class _Built(NamedTuple):
+    function: Function
+    op: Op
+    call: PlannedCall
+    backend: str
 
 
 def _checked_results(check: Checks, op: Any) -> tuple[Spec, ...]:
@@ -165,9 +172,11 @@ def _shares_kernels(op: Op, call: PlannedCall) -> bool:
     return op.rarely_repeats and call.target.eager and call.target.device == "CPU"
 
 
-def _for_eager_use(function: Function, op: Op, call: PlannedCall, backend: str) -> Function:
+def _for_eager_use(built: _Built, make_own: Function | None) -> Function:
+    function, op, call, backend = built
     if backend == "native" or _shares_kernels(op, call):
-        function = eager.from_shared_kernel_at_first(function, _CALLS_OF_A_RARE_SHAPE)
+        own = make_own if backend == "native" else None
+        function = eager.from_shared_kernel_at_first(function, _CALLS_OF_A_RARE_SHAPE, own)
     guarded = eager.guard_eager_call(function)
     if op.check_values and backend != "native" and context.computes_values():
         check_values = _of_all_arguments(call, "check_values", op.check_values, tensors.unchanged)
@@ -268,6 +277,30 @@ def _launch_key(name: str, op: Op, arguments: dict[str, Any], request: choice.Re
     return name, request, op.hints, native.structure(op.native, arguments, results[0])
 
 
+def _build(
+    name: str,
+    declare: Declare,
+    arguments: dict[str, Any],
+    request: choice.Request,
+    is_users: bool,
+    has_fixed_shapes: bool = False,
+) -> _Built:
+    backend, op, call = choose(name, declare, arguments, request)
+    call = dataclasses.replace(call, has_fixed_shapes=has_fixed_shapes)
+    watch: Function = tensors.unchanged
+    if is_users:
+        call, watch = _watched(op, call, backend if request.named == "primitives" else None)
+    elif op.backward and (op.native or op.akg or op.cann):
+        call = _with_backend_handed_to_rule(call, request, backend)
+    if _shares_kernels(op, call):
+        rule = eager.from_shared_kernel_at_first(call.rule, _CALLS_OF_A_RARE_SHAPE)
+        call = dataclasses.replace(call, rule=rule)
+    copies = backend == "primitives" and not request.target.eager
+    given = expansion.flattened(Checks(name), arguments)
+    function = _with_casts_and_stops(_on_backend(backend, op, call, watch), op, call, given, copies)
+    return _Built(function, op, call, backend)
+
+
 def assemble(
     name: str,
     declare: Declare,
@@ -280,28 +313,17 @@ def assemble(
     declare, key = functools.cache(declare), None
     if isinstance(declare(request), Composite):
         return _composite(name, declare(request), arguments, request)
+    build = functools.partial(_build, name, declare, arguments, request, is_users)
     if request.target.eager and request.name in ("auto", "native") and not is_users:
         key = _launch_key(name, declare(request), arguments, request)
-        if key in _launches:
-            return _for_eager_use(*_launches[key], "native")
-    backend, op, call = choose(name, declare, arguments, request)
-    watch: Function = tensors.unchanged
-    if is_users:
-        call, watch = _watched(op, call, backend if request.named == "primitives" else None)
-    elif op.backward and (op.native or op.akg or op.cann):
-        call = _with_backend_handed_to_rule(call, request, backend)
-    if _shares_kernels(op, call):
-        rule = eager.from_shared_kernel_at_first(call.rule, _CALLS_OF_A_RARE_SHAPE)
-        call = dataclasses.replace(call, rule=rule)
-    copies = backend == "primitives" and not request.target.eager
-    given = expansion.flattened(Checks(name), arguments)
-    function = _with_casts_and_stops(_on_backend(backend, op, call, watch), op, call, given, copies)
+    function, op, _, backend = built = _launches.get(key) or build()
     if request.target.eager:
         if key and backend == "native":
             if len(_launches) == _LAUNCHES_KEPT:
                 _launches.clear()
-            _launches[key] = function, op, call
-        return _unpacking_lists(_for_eager_use(function, op, call, backend), arguments)
+            _launches[key] = built
+        make_own = None if is_users else lambda: build(has_fixed_shapes=True).function
+        return _unpacking_lists(_for_eager_use(built, make_own), arguments)
     vmap.honour_marks()
     if op.graph_warning:
         warnings.warn(f"For '{name}', {op.graph_warning}", RuntimeWarning, stacklevel=1)

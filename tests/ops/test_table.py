@@ -183,3 +183,24 @@ def test_searches_add_nothing_to_any_derivative(case, backend, mode):
     assert scale > 0
     assert_same(first(*tensors(arrays)), 3 * arrays[0] ** 2 * scale, rtol=1e-5)
     assert_same(second(*tensors(arrays)), 6 * arrays[0] * scale, rtol=1e-5)
+
+
+@over(CASES, ["native"])
+def test_a_shape_that_keeps_coming_gets_a_launch_of_its_own(case, backend, monkeypatch):
+    def build(*given, has_fixed_shapes=False):
+        fixed.append(has_fixed_shapes)
+        return original(*given, has_fixed_shapes=has_fixed_shapes)
+
+    original, fixed = assembly._build, []
+    monkeypatch.setattr(assembly, "_build", build)
+    monkeypatch.setattr(assembly, "_CALLS_OF_A_RARE_SHAPE", 1)
+    planning._forget_plans()
+    arrays, cell = case.inputs(), case.cell(backend=backend)
+    for _ in range(3):
+        assert_same(cell(*tensors(arrays)), case.reference(*arrays), case.rtol)
+    assert any(fixed) or case.op == "token_nll" or not all(x.size for x in arrays)
+    if case in DIFFERENTIABLE:
+        for _ in range(2):
+            gradients = Gradients(Quartic(cell))(*tensors(arrays))
+        assert_gradients(case, arrays, [x.asnumpy() for x in as_tuple(gradients)], 1e-3)
+    planning._forget_plans()
