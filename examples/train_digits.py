@@ -54,11 +54,10 @@ class TrainStep(nn.Cell):
         super().__init__(auto_prefix=False)
         self.loss = nn.WithLossCell(network, nn.CrossEntropyLoss())
         self.optimizer = nn.Adam(network.trainable_params(), 3e-3)
-        self.grad = ops.GradOperation(get_by_list=True)
+        self.gradient = ms_ops.value_and_grad(self.loss, None, self.optimizer.parameters)
 
     def construct(self, images: Tensor, labels: Tensor) -> Tensor:
-        loss = self.loss(images, labels)
-        gradients = self.grad(self.loss, self.optimizer.parameters)(images, labels)
+        loss, gradients = self.gradient(images, labels)
         return ops.depend(loss, self.optimizer(gradients))
 
 

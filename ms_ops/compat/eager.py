@@ -116,15 +116,20 @@ def renewed_after_failures(primitive: Any) -> Callable[..., Any]:
     return run
 
 
-def from_shared_kernel_at_first(launch: Callable[..., Any], calls: int) -> Callable[..., Any]:
+def from_shared_kernel_at_first(
+    launch: Callable[..., Any], calls: int, make_own: Callable[[], Any] | None = None
+) -> Callable[..., Any]:
     """The first ``calls`` of one shape use kernels that serve every shape, and wait for them.
 
     MindSpore keeps 30 to 200 KB for good for each shape that gets a kernel of its own. Only
     waiting shows a failure: any kernel here that can fail must be ``renewed_after_failures``.
+    The later calls go to ``make_own()``, if that is given.
     """
 
     def run(*operands: Any) -> Any:
-        nonlocal calls
+        nonlocal calls, launch, make_own
+        if calls <= 0 and make_own:
+            launch, make_own = make_own(), None
         if calls <= 0 or _SharedKernels.in_use:
             return launch(*operands)
         calls -= 1
@@ -165,7 +170,7 @@ _LAUNCH_THREADS = 4
 
 @contextlib.contextmanager
 def launched_from_this_thread() -> Iterator[None]:
-    """For code that waits for each operator. On few cores, each wait would take a time slice."""
+    """On few cores, each wait for a shape or a gradient's record would take a time slice."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     if (cores or 1) > _LAUNCH_THREADS or _executor.disable_frontend_and_bprop_pipeline():
         yield

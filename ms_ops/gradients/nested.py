@@ -173,7 +173,6 @@ class _Scope(threading.local):
         """Wrapping MindSpore's operators takes 3 ms, so one gradient does that at most once."""
         if self.exits and not self.is_observing:
             self.exits.enter_context(observing.entry_points)
-            self.exits.enter_context(eager.launched_from_this_thread())
             self.is_observing = True
 
 
@@ -188,6 +187,7 @@ def inner_gradients_recorded() -> Iterator[None]:
         return
     with contextlib.ExitStack() as exits:
         writes.watch()  # First, because those patches outlast the others.
+        exits.enter_context(eager.launched_from_this_thread())
         exits.enter_context(_takeover)
         exits.enter_context(_corrected)
         if not eager.is_recording():

@@ -1,11 +1,13 @@
 """Nested gradients in PyNative mode equal those of graph mode, or raise."""
 
 import functools
+import os
 
 import mindspore as ms
 import numpy as np
 import pytest
 from mindspore import Tensor, nn, ops
+from mindspore.ops.primitive import _pynative_executor
 
 import ms_ops
 
@@ -217,3 +219,21 @@ def test_loose_layers_with_equal_names():
     gradients = ms_ops.grad(penalty, None, [first.weight, second.weight])(ops.ones((1, 1, 1)))
     assert [gradient.item() for gradient in gradients] == [36, 24]
     assert first.weight.name == second.weight.name == "weight"
+
+
+def test_the_launch_threads_are_bypassed_during_a_gradient_alone(monkeypatch):
+    def is_bypassed():
+        was = _pynative_executor.disable_frontend_and_bprop_pipeline()
+        if not was:
+            _pynative_executor.enable_frontend_and_bprop_pipeline()
+        return was
+
+    def function(x):
+        seen.append(is_bypassed())
+        return x * x
+
+    seen = []
+    for cores in (2, 16):
+        monkeypatch.setattr(os, "sched_getaffinity", lambda _, n=cores: range(n))
+        assert ms_ops.grad(function)(Tensor(2.0)).item() == 4
+    assert seen == [True, False] and not is_bypassed()
