@@ -19,6 +19,7 @@ from examples.custom_op import soft_shrink as package
 from ms_ops import CppKernel, Op, Spec
 from ms_ops.backends import cpp, native
 from ms_ops.compat.eager import recording_restored
+from ms_ops.compat.ir import compiled_nodes
 from ms_ops.samples import reference
 from ms_ops.testing import check_operator
 
@@ -293,7 +294,7 @@ def test_a_named_back_end_reaches_all_inside_and_nothing_outside(forward, graph_
         return operator(x, backend="primitives")
 
     def customs(function):
-        nodes = ms_ops.diagnose.graph.compiled_nodes(Call(function), [X])
+        nodes = compiled_nodes(Call(function), [X])
         return sum(node.name == "Custom" for node in nodes)
 
     def around(x):
