@@ -85,8 +85,7 @@ def write(seed):
         given = {"t": f"v{number}", "a": names[-1], "b": rng.choice(names)}
         given["a"] = rng.choice([given["a"], given["a"], rng.choice(names)])
         if rng.random() < 0.25:
-            # No two copies are alike: see test_a_graph_confuses_two_like_copies_that_change.
-            parts = [[f"{{t}} = {{a}} * {1 + number / 64}"] * 2, rng.choice(CHANGES)]
+            parts = [["{t} = {a} * 1"] * 2, rng.choice(CHANGES)]
         else:
             parts = [[f"{{t}} = {side}" for side in rng.choice(EXPRESSIONS)]]
         lines += [[side.format(**given) for side in part] for part in parts]

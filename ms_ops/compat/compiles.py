@@ -8,7 +8,7 @@ import functools
 from collections.abc import Iterator
 from typing import Any, Callable
 
-from . import autograd, bprops, hidden, ir, precision, scopes, substitutes
+from . import augmented, autograd, bprops, hidden, ir, precision, scopes, substitutes
 from .patches import Patch, Patches, for_good
 from .private import find, parser
 from .tracing import Constant
@@ -197,13 +197,14 @@ def _listed() -> Iterator[Patch]:
     yield _Eager, "grad_jit", functools.partial(functools.partialmethod, _run_graph)
 
 
-_NEEDED = (bprops.getters, _Eager, parser, *_COMPILERS)
+_NEEDED = (bprops.getters, _Eager, parser, *_COMPILERS, *augmented.TABLES.values())
 
 
 def prepare() -> None:
     """Call once, on import."""
     if all(_NEEDED):
         for_good("compiles", _listed())
+        augmented.declare()
         bprops.register("Custom", _no_rule_for_custom)
 
 

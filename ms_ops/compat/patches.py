@@ -42,7 +42,7 @@ REGISTRY = {
     "substitutes": Entry(
         _COMPILE,
         "the parser's reading of a function and of a name",
-        "Under our gradients, a function with a wrong derivative is read as its correction.",
+        "Under our gradients, a function or a += with a wrong derivative is read as ours.",
         "gradients/test_corrections.py",
     ),
     "precision": Entry(

@@ -95,11 +95,5 @@ def test_a_graph_confuses_two_like_copies_that_change(graph_mode):
         square *= x
         return square
 
-    def out_of_place(x):
-        doubled = x * 1
-        doubled = doubled + x
-        square = x * 1
-        return square * x
-
-    assert [ms.grad(f)(Tensor([3.0])).item() for f in (in_place, out_of_place)] == [9, 6]
+    assert [module.grad(in_place)(Tensor([3.0])).item() for module in (ms, ms_ops)] == [9, 6]
     assert "wrong in GRAPH_MODE" in str(ms_ops.check(in_place, Tensor([3.0])))

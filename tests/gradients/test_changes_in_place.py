@@ -7,6 +7,7 @@ from mindspore import Parameter, Tensor, ops
 
 import ms_ops
 from ms_ops.compat import writes
+from ms_ops.compat.private import IS_2_7
 
 from ..cases import ONE_EACH_DIFFERENTIABLE, over
 from ..derivatives import assert_gradients
@@ -95,3 +96,57 @@ def test_nothing_is_kept_after_a_gradient():
     for _ in range(20):
         finish(ms.grad(function)(ops.ones(2)))
     assert len(writes._readers) <= before + 2
+
+
+def two_sums(x):
+    squares, total = ops.zeros(2), ops.zeros(2)
+    squares += x * x
+    total += x
+    return squares * total
+
+
+def one_of_two_copies(x):
+    changed, kept = x * 2, x * 2
+    changed -= x * x
+    changed += 1
+    return changed * kept
+
+
+def scaled(x, factor):
+    copy = x * 1
+    copy *= factor
+    copy /= 2
+    return copy
+
+
+def one_helper_twice(x):
+    return scaled(x, x) * scaled(x, 4)
+
+
+@pytest.mark.parametrize(
+    ("function", "slopes", "curvatures"),
+    [
+        (two_sums, [27, 12], [18, 12]),
+        (one_of_two_copies, [-28, -6], [-28, -16]),
+        (one_helper_twice, [27, 12], [18, 12]),
+    ],
+)
+def test_like_tensors_stay_apart_under_augmented_assignment(function, slopes, curvatures, mode):
+    x = Tensor([3.0, 2.0])
+    assert ms_ops.grad(function)(x).tolist() == slopes
+    assert ms_ops.grad(ms_ops.grad(function))(x).tolist() == curvatures
+
+
+def test_a_compiled_step_still_updates_its_parameters_and_keeps_a_float_dtype():
+    weights = ms.ParameterTuple([Parameter(Tensor([3.0, 2.0]), name="weight")])
+
+    @ms.jit
+    def step(half):
+        for weight in weights:
+            weight -= ms_ops.grad(two_sums)(weight * 1)
+        half += ops.ones(2)
+        return half
+
+    assert step(ops.ones(2, ms.float16)).dtype == ms.float16
+    if not IS_2_7:
+        assert weights[0].tolist() == [-24, -10]
