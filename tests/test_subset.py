@@ -9,7 +9,7 @@ from .helpers import ROOT, run_python
 
 
 def collected(*flags):
-    files = ROOT / "tests" / "test_table.py", ROOT / "tests" / "test_features.py"
+    files = (ROOT / "tests" / "ops" / name for name in ("test_table.py", "test_features.py"))
     done = run_python("-m", "pytest", "--collect-only", "-q", *files, *flags)
     names = "|".join(case.name for case in CASES)
     return [
