@@ -1,5 +1,6 @@
 import gc
 import importlib
+import itertools
 import os
 import sys
 
@@ -29,6 +30,7 @@ ARITHMETIC = (
     *("table", "features", "properties", "points", "spectra", "pairs", "windows", "audio"),
     *("rules", "replacements", "gradients", "examples", "point_examples", "check_models"),
 )
+_tests_run = itertools.count()
 
 
 def parameters(item):
@@ -79,6 +81,13 @@ def isolated(tmp_path, monkeypatch):
     gc.freeze()
     yield
     assert not _pynative_executor.requires_grad(), "the test left MindSpore recording gradients"
+
+
+@pytest.fixture(autouse=True)
+def graphs_released(request):
+    """MindSpore keeps each compiled graph, and the whole product's would not fit in memory."""
+    if request.config.getoption("all") and next(_tests_run) % 100 == 99:
+        ms.ms_memory_recycle()
 
 
 @pytest.fixture(autouse=True)
