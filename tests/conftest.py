@@ -29,6 +29,7 @@ MODES = {"pynative": ms.PYNATIVE_MODE, "graph": ms.GRAPH_MODE}
 ARITHMETIC = (
     *("table", "features", "properties", "points", "spectra", "pairs", "windows", "audio"),
     *("rules", "replacements", "gradients", "examples", "point_examples", "check_models"),
+    *("patches", "corrections", "programs", "api_sweep", "dynamic_axes", "compile_once", "blame"),
 )
 _tests_run = itertools.count()
 
@@ -51,7 +52,7 @@ def pytest_collection_modifyitems(config, items):
     if config.getoption("all"):
         return
     spare = {item for item in items if item.get_closest_marker("exhaustive")}
-    spare.update(subset.left_out(items))
+    spare.update(subset.left_out(item for item in items if item not in spare))
     config.hook.pytest_deselected(items=[item for item in items if item in spare])
     items[:] = [item for item in items if item not in spare]
 

@@ -198,6 +198,7 @@ def two_faults(x):
     return total * total
 
 
+@pytest.mark.exhaustive
 def test_several_faulty_lines_are_listed_under_the_fix_that_cures_all():
     finding = one_finding(two_faults, X, order=2)
     lines = re.findall(r"\w+ at test_blame.py:(\d+)", finding.message)
@@ -232,6 +233,7 @@ def test_a_parameter_is_found_however_deep_it_lies():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_digits_net_at_second_order():
     images = Tensor(train_digits.load_digits()[0][0][:2])
     network = train_digits.UnfoldNet()

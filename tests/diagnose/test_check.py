@@ -170,6 +170,7 @@ def test_mindspores_own_second_derivatives(function, source):
     assert source in blamed(finding)
 
 
+@pytest.mark.exhaustive
 def test_gradient_penalty_through_flatten():
     network = nn.SequentialCell(nn.Tanh(), nn.Flatten(), nn.Dense(72, 2), nn.Tanh())
     finding = only(check(network, IMAGES, order=2), "wrong-gradient")

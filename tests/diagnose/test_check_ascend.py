@@ -166,6 +166,7 @@ def with_fallback(x):
     return y, Tensor(y.asnumpy())  # here
 
 
+@pytest.mark.exhaustive
 def test_a_fallback_behind_code_that_the_cpu_lacks():
     report = ms_ops.check(with_fallback, ops.rand(3), device="Ascend")
     (finding,) = report.findings

@@ -129,6 +129,7 @@ class OnceRight(nn.Cell):
         return (2 * ops.stop_gradient(x) * dout,)
 
 
+@pytest.mark.exhaustive
 def test_a_second_derivative_that_is_wrong_in_both_modes():
     finding = only_finding(Stack(nn.Dense(4, 4), nn.Flatten(), OnceRight()), IMAGES[0], order=2)
     assert "PYNATIVE_MODE and GRAPH_MODE" in finding.message

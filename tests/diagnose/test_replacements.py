@@ -169,7 +169,10 @@ def function_of(expression, tmp_path, name):
     return scope[name]
 
 
-@pytest.mark.parametrize("name", HABITS)
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(x, marks=[pytest.mark.exhaustive] * (x == "fractional pool")) for x in HABITS],
+)
 def test_habit(name, tmp_path, monkeypatch):
     monkeypatch.delenv("MS_DEV_JIT_SYNTAX_LEVEL")
     mistake, words, replacement, order = HABITS[name]

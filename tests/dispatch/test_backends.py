@@ -166,6 +166,7 @@ def test_a_block_never_makes_another_threads_call_fail():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_compile_cache_follows_the_back_end_and_the_version(tmp_path):
     source = """
         import os, mindspore as ms, ms_ops

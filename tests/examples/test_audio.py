@@ -35,6 +35,9 @@ def test_a_quiet_clip_does_not_depend_on_its_batch(mode):
     assert_same(together[0], audio.LogMel()(Tensor(quiet)).asnumpy(), 1e-5)
 
 
+@pytest.mark.parametrize(
+    "mode", ["graph", pytest.param("pynative", marks=pytest.mark.exhaustive)], indirect=True
+)
 def test_a_waveform_is_recovered(run, mode):
     soundfile.write("my tone.wav", tone(8000), 8000)
     before, after = figures(

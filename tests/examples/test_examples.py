@@ -56,6 +56,10 @@ def test_maml_learns_to_adapt(run):
     before, after = figures(r"\d\.\d+", run("maml", "--steps", 300))
     assert after > before + 0.15
     assert Path("output/maml.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.exhaustive
+def test_maml_learns_the_same_in_both_modes(run):
     short = [run("maml", "--steps", 10, "--mode", mode) for mode in ("graph", "pynative")]
     assert short[0] == short[1]
 

@@ -35,7 +35,7 @@ LIMITS = {
     for mode in modes.split()
 }
 PAIRS = [(call, mode) for call in CALLS for mode in ("pynative", "graph")]
-SAMPLE = set(random.Random(0).sample(PAIRS, 24))
+SAMPLE = set(random.Random(0).sample(PAIRS, 12))
 
 
 @on_2_10

@@ -39,7 +39,7 @@ def written(index):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "seed", [pytest.param(n, marks=[pytest.mark.exhaustive] * (n >= 8)) for n in range(120)]
+    "seed", [pytest.param(n, marks=[pytest.mark.exhaustive] * (n >= 4)) for n in range(120)]
 )
 def test_slices_read_and_assigned(seed, mode):
     rng, rank = random.Random(seed), seed % 8 + 1

@@ -9,7 +9,7 @@ import ms_ops
 from .. import layer_reference, layers, programs
 
 pytestmark = pytest.mark.slow
-BY_DEFAULT, IN_ALL = 36, 1000
+BY_DEFAULT, IN_ALL = 24, 1000
 
 
 def with_a_point(seed):

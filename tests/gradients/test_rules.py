@@ -20,8 +20,8 @@ pytestmark = pytest.mark.slow
 
 
 def in_one_mode(call):
-    """Both modes use the same rules, so the other mode waits for --all."""
-    chosen = "pynative" if zlib.crc32(call.encode()) % 4 == 0 else "graph"
+    """Both modes use the same rules. The other mode waits for --all, as do three calls in eight."""
+    chosen = ("pynative", *["graph"] * 4, *[None] * 3)[zlib.crc32(call.encode()) % 8]
     for mode in ("graph", "pynative"):
         yield pytest.param(call, mode, marks=() if mode == chosen else pytest.mark.exhaustive)
 
@@ -33,8 +33,8 @@ def test_higher_orders(call, mode, request):
     if IS_2_7 and mode == "graph" and call.startswith("mint.transpose"):
         pytest.skip("a graph has no kernel for it there")
     wanted, _ = layers.expected(call)
-    # Second order uses each call's own rules. By default, one call in three goes on to the third.
-    order = 2 if zlib.crc32(call.encode()) % 3 else 3
+    # Second order uses each call's own rules. By default, one call in eight goes on to the third.
+    order = 3 if zlib.crc32(call.encode()) % 8 == 1 else 2
     orders = (2, 3) if request.config.getoption("all") else (order,)
     for order, values in layers.derivatives(call, ms_ops.grad, orders):
         assert layers.is_close(values, wanted[order - 1]), (order, values, wanted)

@@ -132,7 +132,7 @@ def test_every_case_forward_and_backward(mode, request):
 
 def child_dynamic_shapes(everything):
     ms.set_context(mode=ms.GRAPH_MODE)
-    for case in CASES if everything else ONE_EACH:
+    for case in CASES if everything else ONE_EACH[::3]:
         print(case.name, flush=True)
         small, large = tensors(operands(case)), tensors(operands(case, grown=1))
         cell = fixed_arity(with_gradients(case.cell(backend=None), case), len(small))
@@ -225,10 +225,9 @@ def child_selftest(only):
     assert stop.value.code == 0
 
 
-def test_selftest_at_realistic_sizes(request):
+@pytest.mark.exhaustive
+def test_selftest_at_realistic_sizes():
     names = [case.name for case in REALISTIC]
-    if not request.config.getoption("all"):
-        names = ["unfold_grad-long", "spectrogram-8192", "knn_point-ties", "token_nll-large"]
     only = "|".join(f"^{name}$" for name in names) + "|bad-index"
     printed = on_the_stand_in(child_selftest, only, computes=True, on_ai_core=True)
     assert printed.count(" ok ") == 2 * len(names) + 2

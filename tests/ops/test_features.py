@@ -233,6 +233,7 @@ def test_jacobians(case, backend):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_jacobians_through_a_search_loop():
     """This graph does not link if a gradient depends on a tuple of the operands."""
     (case,) = (case for case in ONE_EACH_DIFFERENTIABLE if case.op == "chamfer_distance")
@@ -300,6 +301,9 @@ def neighbourhoods(x):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("chain", [spectral_round_trip, neighbourhoods])
+@pytest.mark.parametrize(
+    "backend", ["native", pytest.param("primitives", marks=pytest.mark.exhaustive)]
+)
 def test_recompute_of_spectral_and_point_chains(chain, backend, graph_mode):
     x = ms.Tensor(np.random.default_rng(0).normal(size=(2, 8, 3)), ms.float32)
 

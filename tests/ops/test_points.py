@@ -169,6 +169,7 @@ def test_dynamic_gradient_through_searches(backend, graph_mode):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_primitives_graph_does_not_grow(graph_mode):
     def nodes(cell, *shapes):
         return len(compiled_nodes(cell, [ms.ops.ones(shape) for shape in shapes]))
@@ -239,6 +240,9 @@ def test_the_gradient_of_the_nearest_distance(backend, mode):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    "backend", ["native", pytest.param("primitives", marks=pytest.mark.exhaustive)]
+)
 def test_differentiable_distances_to_second_order(backend):
     xyz, queries, lengths = (
         cloud("any", 7, np.float64),

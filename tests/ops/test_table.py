@@ -21,6 +21,7 @@ from ..cases import (
 )
 from ..derivatives import Along, Quartic, assert_gradients, numeric
 from ..helpers import Call, Gradients, as_tuple, assert_same, backends_in, finish, tensors
+from ..subset import LARGE_FORMS
 
 
 @over(CASES, EVERY_BACKEND)
@@ -112,8 +113,9 @@ def assert_derivatives(case, backend, highest, grown=0):
 
 @over(DIFFERENTIABLE, EVERY_BACKEND)
 def test_derivatives(case, backend, mode, request):
-    # The back ends share their rules, and a third-order graph of primitives is slow to compile.
-    is_slow = (backend, mode) == ("primitives", "graph") and not request.config.getoption("all")
+    # The back ends share their rules, and a large third-order graph is slow to compile.
+    is_large = backend == "primitives" or case.op in LARGE_FORMS
+    is_slow = is_large and mode == "graph" and not request.config.getoption("all")
     assert_derivatives(case, backend, 2 if backend == "akg" or is_slow else 3)
 
 
