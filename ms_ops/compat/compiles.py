@@ -10,7 +10,7 @@ from typing import Any, Callable
 
 from . import augmented, autograd, bprops, hidden, ir, precision, scopes, substitutes
 from .patches import Patch, Patches, for_good
-from .private import find, parser
+from .private import find, parser, require
 from .tracing import Constant
 
 _FEATURE = "higher derivatives of MindSpore's own operators"
@@ -213,7 +213,5 @@ def audit_graphs(audit: Function) -> None:
 
     It gets pairs of a node and how often it is differentiated.
     """
-    for needed in _NEEDED:
-        if not needed:
-            raise RuntimeError(needed.message)
+    require(*_NEEDED)
     _State.audit = audit

@@ -16,7 +16,7 @@ from typing import Any, Callable
 
 from mindspore import Tensor
 
-from .private import find
+from .private import Missing, find
 
 _executor = find("mindspore.ops.primitive:_pynative_executor", "calls in PyNative mode")
 _set_precision = find(
@@ -28,6 +28,8 @@ _set_dynamic = find(
     "calls in PyNative mode",
 )
 _AS_GIVEN = find("mindspore._c_expression:MixedPrecisionType.NOTSET", "calls in PyNative mode")
+if isinstance(_AS_GIVEN, Missing):
+    _set_precision = _AS_GIVEN
 
 # Whether operators are being recorded for a gradient.
 is_recording: Callable[[], bool] = find(

@@ -21,7 +21,7 @@ from . import autograd, rules, source, writes
 from .compiled_calls import Jit
 from .observer import observed_by, state, unobserved
 from .patches import Patch, Patches
-from .private import IS_2_7, find
+from .private import IS_2_7, find, require
 
 _FEATURE = "nested gradients in PyNative mode"
 _METHODS = find("mindspore.common._tensor_cpp_method:tensor_cpp_methods", _FEATURE)
@@ -276,9 +276,7 @@ def is_mindspores_python(method: Any) -> bool:
 
 
 def _entry_points() -> Iterator[Patch]:
-    for needed in (_METHODS, _OVERLOADS, _INNER_PRIMITIVES):
-        if not needed:
-            raise RuntimeError(needed.message)
+    require(_METHODS, _OVERLOADS, _INNER_PRIMITIVES)
     writes.watch()  # First, because those patches outlast these.
     kinds = {
         kind for kind in _subclasses(ops.Primitive) if kind.__module__.endswith(_KERNEL_MODULES)

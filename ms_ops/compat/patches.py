@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from types import FunctionType
 from typing import Any, Callable, NamedTuple
 
-from .private import Missing
+from .private import require
 
 # (a class, module, function or registry, a name in it, a function from its value to the new one)
 Patch = tuple[Any, str, Callable[[Any], Any]]
@@ -161,8 +161,7 @@ class Patches:
         """Each patch, and then the value that it last replaced, and its replacement of that."""
         swaps: dict[tuple[int, str], list[Any]] = {}
         for owner, name, replace in self._listed():
-            if isinstance(owner, Missing):
-                raise RuntimeError(owner.message)
+            require(owner)
             # Two public names may lead to one attribute.
             swaps.setdefault((id(owner), name), [owner, name, replace, None, None])
         return list(swaps.values())

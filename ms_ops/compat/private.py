@@ -39,13 +39,17 @@ class Missing:
     def __call__(self, *arguments: Any, **options: Any) -> NoReturn:
         raise RuntimeError(self.message)
 
+    def __mro_entries__(self, bases: tuple) -> tuple[type]:
+        """As the base of a differentiable function, it raises when that is applied."""
+        return (type("Missing", (), {"apply": self}),)
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)
         return self
 
 
-# Every lookup so far, for the test that none is missing.
+# Every lookup so far.
 looked_up: dict[str, Any] = {}
 
 
@@ -59,6 +63,12 @@ def find(name: str, feature: str) -> Any:
         found = Missing(name, feature)
     looked_up[name] = found
     return found
+
+
+def require(*found: Any) -> None:
+    for value in found:
+        if isinstance(value, Missing):
+            raise RuntimeError(value.message)
 
 
 # The primitives that MindSpore generates, of which `ops` exports only some.

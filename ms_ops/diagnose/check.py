@@ -10,7 +10,7 @@ import mindspore as ms
 import numpy as np
 from mindspore import Parameter
 
-from ..compat import observing
+from ..compat import observing, private
 from ..compat.eager import recording_restored
 from ..compat.ir import calls_python, compiled_nodes
 from ..dispatch import Checks
@@ -204,6 +204,8 @@ def check(
         raise TypeError(
             checks.message("params", "be Parameters", [type(p).__name__ for p in params])
         )
+    # Otherwise the function would be blamed for the error.
+    private.require(*private.looked_up.values())
     progress = Progress()
     read_on_host: dict[int, Any] = {}
     with state.preserved() as seen, np.errstate(all="ignore"), contextlib.ExitStack() as stack:
