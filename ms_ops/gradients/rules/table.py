@@ -198,7 +198,8 @@ def linear(name: str, adjoint: Function, **options: Any) -> None:
                 return variables.get(id(item)) or item.source
             if isinstance(item, tuple) and any(isinstance(n, Extent) for n in item):
                 return source.as_tuple(map(expression, item))
-            constants[name := f"c{len(constants)}"] = item
+            name = f"c{len(constants)}"
+            constants[name] = item
             return name
 
         given = ", ".join(["dout", *map(expression, others)])
