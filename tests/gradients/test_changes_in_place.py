@@ -137,6 +137,7 @@ def test_like_tensors_stay_apart_under_augmented_assignment(function, slopes, cu
     assert ms_ops.grad(ms_ops.grad(function))(x).tolist() == curvatures
 
 
+@pytest.mark.skipif(IS_2_7, reason="there, += always makes a new tensor")
 def test_a_compiled_step_still_updates_its_parameters_and_keeps_a_float_dtype():
     weights = ms.ParameterTuple([Parameter(Tensor([3.0, 2.0]), name="weight")])
 
@@ -148,5 +149,4 @@ def test_a_compiled_step_still_updates_its_parameters_and_keeps_a_float_dtype():
         return half
 
     assert step(ops.ones(2, ms.float16)).dtype == ms.float16
-    if not IS_2_7:
-        assert weights[0].tolist() == [-24, -10]
+    assert weights[0].tolist() == [-24, -10]
