@@ -30,6 +30,15 @@ class _ValueAndGradient(nn.Cell):
         return self.grad(function)(x, sens)
 
 
+class _ByOurVjp(_ValueAndGradient):
+    def construct(self, sens: Tensor, x: Tensor, *others: Tensor) -> Any:
+        def function(x: Tensor) -> Tensor:
+            return self.cell(x, *others)
+
+        value, pullback = ms_ops.vjp(function, x)
+        return value, pullback(sens)[0]
+
+
 def _uniform(*shape: int) -> Tensor:
     return Tensor(np.random.default_rng(0).random(shape, np.float32))
 
@@ -76,7 +85,9 @@ def _new_length(case: str, cell: nn.Cell) -> Row:
 def rows(backends: Sequence[str]) -> Iterator[Row]:
     ms.set_context(mode=ms.PYNATIVE_MODE)
     for case, cell, inputs in _differentiable():
-        yield _row("value and gradient", case, "native", *_value_and_gradient(cell, inputs))
+        both, inputs = _value_and_gradient(cell, inputs)
+        yield _row("value and gradient", case, "native", both, inputs)
+        yield _row("value and gradient, our vjp", case, "native", _ByOurVjp(cell), inputs)
     stock = nn.SequentialCell(nn.Tanh(), nn.ReLU())
     signals = [_uniform(16, 400000)]
     yield _row(

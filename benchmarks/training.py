@@ -55,5 +55,6 @@ def rows(_: Sequence[str]) -> Iterator[Row]:
                 stock = measure_in(
                     mode, train_digits.TrainStep(_StockDigitsNet()), *map(ms.Tensor, arrays)
                 )
-                labels = ("training step, against stock", example, mode, "native")
-                yield make_row(labels, timings["native"], ("Conv2d and ReLU", stock))
+                for backend, timing in timings.items():
+                    labels = ("training step, against stock", example, mode, backend)
+                    yield make_row(labels, timing, ("Conv2d and ReLU", stock))
