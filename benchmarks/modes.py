@@ -31,6 +31,8 @@ class _ValueAndGradient(nn.Cell):
 
 
 class _ByOurVjp(_ValueAndGradient):
+    """For PyNative mode. In a graph, MindSpore's vjp fails on the closure."""
+
     def construct(self, sens: Tensor, x: Tensor, *others: Tensor) -> Any:
         def function(x: Tensor) -> Tensor:
             return self.cell(x, *others)
@@ -86,8 +88,10 @@ def rows(backends: Sequence[str]) -> Iterator[Row]:
     ms.set_context(mode=ms.PYNATIVE_MODE)
     for case, cell, inputs in _differentiable():
         both, inputs = _value_and_gradient(cell, inputs)
-        yield _row("value and gradient", case, "native", both, inputs)
-        yield _row("value and gradient, our vjp", case, "native", _ByOurVjp(cell), inputs)
+        graph = "graph mode", measure_in("graph", both, *inputs)
+        for group, eager in (("value and gradient", both), ("the same by vjp", _ByOurVjp(cell))):
+            timing = measure_in("pynative", eager, *inputs)
+            yield make_row((group, case, "pynative", "native"), timing, graph)
     stock = nn.SequentialCell(nn.Tanh(), nn.ReLU())
     signals = [_uniform(16, 400000)]
     yield _row(
