@@ -160,9 +160,44 @@ def _batch_norm_once(
     return _batch_norm_backward(dy, x, gamma, (centre, variance), is_training, epsilon, channel)
 
 
-decomposition(
-    "BatchNormGrad", replaces=ON_CPU.wrong(2, lambda node: is_dynamic(node.operands[0][1]))
-)(_batch_norm_once)
+@custom_bprop("BatchNormGrad", replaces=ON_CPU.wrong(2, lambda n: is_dynamic(n.operands[0][1])))
+def _batch_norm_grad(
+    dy: Spec,
+    x: Spec,
+    gamma: Spec,
+    centre: Spec,
+    variance: Spec,
+    reserve: Any,
+    is_training: bool,
+    epsilon: float,
+    layout: int,
+    out: Any,
+) -> Function:
+    """The fused kernel fails under a dynamic shape. Elsewhere it needs far less memory."""
+    if is_dynamic(x.shape):
+        operands = dy, x, gamma, centre, variance, reserve, is_training, epsilon, layout
+        return derived(_batch_norm_once, operands, out)
+    fused = kernels.BatchNormGradGrad(is_training, epsilon, "NHWC" if layout == _NHWC else "NCHW")
+
+    def bprop(
+        dy: Tensor,
+        x: Tensor,
+        gamma: Tensor,
+        centre: Tensor,
+        variance: Tensor,
+        reserve: Any,
+        a: bool,
+        b: float,
+        c: int,
+        out: Any,
+        dout: Any,
+    ) -> tuple:
+        found = fused(x, dy, gamma, centre, variance, dout[0], dout[1], dout[2])
+        return found[1], found[0], found[2]
+
+    return bprop
+
+
 _through_batch_norm = rules.pullback_in_graph(_batch_norm_once, 9)
 
 
