@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from typing import Callable
 
 import mindspore as ms
 import numpy as np
@@ -11,7 +12,7 @@ import ms_ops
 from examples import train_digits
 from examples.pointnet2 import data, models, train
 
-from .timing import MODES, Row, make_row, measure_in
+from .timing import MODES, Row, in_mode, make_row, measure, measure_in_turns, whole_call
 
 
 def _step(example: str) -> tuple[ms.nn.Cell, list[np.ndarray]]:
@@ -41,20 +42,30 @@ class _StockDigitsNet(ms.nn.Cell):
         return self.layers(images.reshape(-1, 1, 8, 8))
 
 
+def _call(step: ms.nn.Cell, arrays: list[np.ndarray], backend: str) -> Callable[[], None]:
+    call = whole_call(step, *map(ms.Tensor, arrays))
+
+    def on_backend() -> None:
+        with ms_ops.use_backend(backend):
+            call()
+
+    return on_backend
+
+
 def rows(_: Sequence[str]) -> Iterator[Row]:
     for example in ("train_digits", "pointnet2 digits", "pointnet2 rooms"):
         for mode in MODES:
-            timings = {}
-            for backend in ("primitives", "native"):
-                step, arrays = _step(example)
-                with ms_ops.use_backend(backend):
-                    timings[backend] = measure_in(mode, step, *map(ms.Tensor, arrays))
+            with in_mode(mode):
+                calls = {name: _call(*_step(example), name) for name in ("primitives", "native")}
+                if example == "train_digits":
+                    stock_step = train_digits.TrainStep(_StockDigitsNet())
+                    calls["stock"] = _call(stock_step, _step(example)[1], "native")
+                    timings = measure_in_turns(calls)
+                else:
+                    timings = {name: measure(call) for name, call in calls.items()}
+            stock = timings.pop("stock", None)
             labels = ("training step", example, mode, "native")
             yield make_row(labels, timings["native"], ("primitives", timings["primitives"]))
-            if example == "train_digits":
-                stock = measure_in(
-                    mode, train_digits.TrainStep(_StockDigitsNet()), *map(ms.Tensor, arrays)
-                )
-                for backend, timing in timings.items():
-                    labels = ("training step, against stock", example, mode, backend)
-                    yield make_row(labels, timing, ("Conv2d and ReLU", stock))
+            for backend, timing in timings.items() if stock else ():
+                labels = ("training step, against stock", example, mode, backend)
+                yield make_row(labels, timing, ("Conv2d and ReLU", stock))
