@@ -39,13 +39,20 @@ def written(index):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "seed", [pytest.param(n, marks=[pytest.mark.exhaustive] * (n >= 4)) for n in range(120)]
+    "seed",
+    # 17 assigns to part of a row, and 72 starts past the end.
+    [
+        pytest.param(n, marks=[pytest.mark.exhaustive] * (n not in (1, 2, 3, 17, 72)))
+        for n in range(120)
+    ],
 )
 def test_slices_read_and_assigned(seed, mode):
     rng, rank = random.Random(seed), seed % 8 + 1
     shape = tuple(rng.randint(2, 6 if rank < 5 else 3) for _ in range(rank))
     x = np.random.default_rng(seed).uniform(0.5, 1.5, shape).astype(np.float32)
-    index = next(i for i in iter(lambda: random_slices(rng, shape), None) if x[i].size)
+    # In a graph, MindSpore's forward pass refuses `vector[..., 2] = value`.
+    drawn = iter(lambda: random_slices(rng, shape), None)
+    index = next(i for i in drawn if x[i].size and (rank > 1 or x[i].ndim or ... not in i))
     at, counts = written(index), np.zeros(shape, np.float32)
     counts[index] = 1
     read = layers.define(f"def run(x):\n    return x[{at}] ** 3")
@@ -53,7 +60,7 @@ def test_slices_read_and_assigned(seed, mode):
         f"def run(x):\n    y = x * 1\n    y[{at}] = x[{at}] * 2\n    return y**3"
     )
     value = ms_ops.value_and_grad(read)(Tensor(x))[0]
-    assert_same(value, x[index] ** 3, 1e-5)
+    assert_same(value, (x**3)[index], 1e-5)
     for function, factor in ((read, counts), (assigned, 1 + 7 * counts)):
         slope, curvature = ms_ops.value_and_grad(ms_ops.grad(function))(Tensor(x))
         assert_same(curvature, 6 * x * factor, 1e-5)

@@ -108,6 +108,7 @@ def _in_the_mirror(x: Tensor, index: Any) -> tuple:
 
 
 _read = stock("indexing._tensor_getitem_origin")
+_read_slice = stock("indexing.tensor_index_by_slice")
 _read_tuple = stock("indexing.tensor_index_by_tuple")
 
 
@@ -134,6 +135,13 @@ def read_tuple(data: Tensor, tuple_index: Any) -> Tensor:
     """With a cut on one axis and a reversal on another, the slice itself is not reversed."""
     axes, forwards = _in_the_mirror(data, tuple_index)
     return _read_tuple(ops.flip(data, axes) if axes else data, forwards)
+
+
+@instead_of("indexing.tensor_index_by_slice")
+def read_slice(data: Tensor, slice_index: Any) -> Tensor:
+    """With a negative step that starts past the end, it reads outside the tensor."""
+    axes, forwards = _in_the_mirror(data, slice_index)
+    return _read_slice(ops.flip(data, axes), forwards[0]) if axes else _read_slice(data, forwards)
 
 
 def _assigned_forwards(assign: Function, x: Tensor, index: Any, value: Any) -> Any:
@@ -165,4 +173,8 @@ def assign_slice(self: Tensor, index: Any, value: Any) -> Any:
 @instead_of("indexing.tensor_setitem_by_tuple_with_tensor")
 def assign_tuple(data: Tensor, tuple_index: Any, value: Any) -> Any:
     """With a negative step, the assignment itself is wrong or raises."""
+    are_slices = [isinstance(item, slice) for item in tuple_index[1:]]
+    if are_slices and all(are_slices) and isinstance(tuple_index[0], int):
+        # This keeps clear of TensorCopySlices, whose gradient has an axis too many.
+        tuple_index = tuple_index + (Ellipsis,)
     return _assigned_forwards(_assign_tuple, data, tuple_index, value)
