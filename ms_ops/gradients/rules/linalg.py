@@ -161,6 +161,13 @@ def _svd_backward(out: tuple, dout: tuple, is_full: bool, is_tall: bool, is_wide
     return dx
 
 
+def _thinned(vectors: Tensor, cotangent: Tensor, count: int) -> tuple:
+    """The first ``count`` columns, with the cotangent of the others, if any, folded into theirs."""
+    kept, of_kept = vectors[..., :count], cotangent[..., :count]
+    others = _product(vectors, swap_last(cotangent)) - _product(kept, swap_last(of_kept))
+    return kept, of_kept - _product(others, kept)
+
+
 @custom_bprop("Svd", replaces=ON_CPU.wrong(1))
 def _svd(x: Spec, is_full: bool, has_vectors: bool, out: Any) -> Function:
     """At equal singular values it is finite, and wrong. At second order it is NaN."""
@@ -175,7 +182,11 @@ def _svd(x: Spec, is_full: bool, has_vectors: bool, out: Any) -> Function:
                 v = reshape(v, x.shape[:-2] + (x.shape[-1], -1))
             return (_product(u * expand(ds, -2), swap_last(v)),)
         rows, columns = x.shape[-2], x.shape[-1]
-        if not (is_full or ops.isconstant((rows, columns))):
+        if not ops.isconstant((rows, columns)):
+            if is_full:
+                u, du = _thinned(out[1], dout[1], out[0].shape[-1])
+                v, dv = _thinned(out[2], dout[2], out[0].shape[-1])
+                return (_svd_backward((out[0], u, v), (dout[0], du, dv), False, True, True),)
             # A graph with a branch has no second derivative.
             return (_svd_backward(out, dout, False, True, True),)
         if rows == columns:
