@@ -137,9 +137,18 @@ def _off_the_span(s: Tensor, outside: Tensor, v: Tensor) -> Tensor:
     return _product(_where_needed(outside, expand(s, -2), outside != 0), swap_last(v))
 
 
-def _svd_backward(out: tuple, dout: tuple, is_full: bool, is_tall: bool, is_wide: bool) -> Tensor:
+def _svd_backward(
+    s: Tensor,
+    u: Tensor,
+    v: Tensor,
+    ds: Tensor,
+    du: Tensor,
+    dv: Tensor,
+    is_full: bool,
+    is_tall: bool,
+    is_wide: bool,
+) -> Tensor:
     """If ``is_full``, ``u`` has more columns than there are singular values."""
-    (s, u, v), (ds, du, dv) = out, dout
     count = s.shape[-1]
     row, column = expand(s, -2), expand(s, -1)
     left, d_left = (u[..., :count], du[..., :count]) if is_full else (u, du)
@@ -182,19 +191,19 @@ def _svd(x: Spec, is_full: bool, has_vectors: bool, out: Any) -> Function:
                 v = reshape(v, x.shape[:-2] + (x.shape[-1], -1))
             return (_product(u * expand(ds, -2), swap_last(v)),)
         rows, columns = x.shape[-2], x.shape[-1]
+        # In a tuple that two calls share, the compiler may replace a tensor by 0.
+        (s, u, v), (ds, du, dv) = out, dout
         if not ops.isconstant((rows, columns)):
             if is_full:
-                u, du = _thinned(out[1], dout[1], out[0].shape[-1])
-                v, dv = _thinned(out[2], dout[2], out[0].shape[-1])
-                return (_svd_backward((out[0], u, v), (dout[0], du, dv), False, True, True),)
+                u, du = _thinned(u, du, s.shape[-1])
+                v, dv = _thinned(v, dv, s.shape[-1])
             # A graph with a branch has no second derivative.
-            return (_svd_backward(out, dout, False, True, True),)
+            return (_svd_backward(s, u, v, ds, du, dv, False, True, True),)
         if rows == columns:
-            return (_svd_backward(out, dout, False, False, False),)
+            return (_svd_backward(s, u, v, ds, du, dv, False, False, False),)
         if rows > columns:
-            return (_svd_backward(out, dout, is_full, True, False),)
-        swapped, of_swapped = (out[0], out[2], out[1]), (dout[0], dout[2], dout[1])
-        return (swap_last(_svd_backward(swapped, of_swapped, is_full, True, False)),)
+            return (_svd_backward(s, u, v, ds, du, dv, is_full, True, False),)
+        return (swap_last(_svd_backward(s, v, u, ds, dv, du, is_full, True, False)),)
 
     return bprop
 
