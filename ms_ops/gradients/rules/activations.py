@@ -7,7 +7,6 @@ from typing import Any
 
 from mindspore import Tensor, ops
 
-from ...spec import Function, Spec
 from .simple import (
     exp,
     is_static,
@@ -174,25 +173,16 @@ def _swiglu(dy: Tensor, x: Tensor, axis: int) -> Tensor:
 
 
 @custom_bprop("SeLU", replaces=EVERYWHERE.wrong(1))
-def _selu(x: Spec, out: Spec) -> Function:
+def _selu(x: Tensor, out: Tensor, dout: Tensor) -> tuple:
     """It is wrong for every negative input."""
-    elu_grad, times = kernels.EluGrad(), kernels.Muls()
-
-    def bprop(x: Tensor, out: Tensor, dout: Tensor) -> tuple:
-        right = selu_grad(dout, out)
-        if is_switched_on():
-            return (right,)
-        # The built-in value, with a derivative that is right where MindSpore alone has none.
-        return (with_slope_of(times(elu_grad(dout, out), SELU_SCALE), right),)
-
-    return bprop
+    right = selu_grad(dout, out)
+    if is_switched_on():
+        return (right,)
+    # The built-in value, with a derivative that is right where MindSpore alone has none.
+    return (with_slope_of(kernels.Muls()(kernels.EluGrad()(dout, out), SELU_SCALE), right),)
 
 
 @custom_bprop("SoftplusExt", replaces=ON_CPU)
-def _softplus_forward(x: Any, beta: Any, threshold: Any, out: Any) -> Function:
+def _softplus_forward(x: Tensor, beta: float, threshold: float, out: Tensor, dout: Tensor) -> tuple:
     """The CPU has no kernel for its gradient."""
-
-    def bprop(x: Tensor, beta: float, threshold: float, out: Tensor, dout: Tensor) -> tuple:
-        return (_softplus(dout, x, beta, threshold),)
-
-    return bprop
+    return (_softplus(dout, x, beta, threshold),)

@@ -8,7 +8,7 @@ from mindspore import Tensor
 
 from ...spec import Function, Spec
 from .simple import kernels, number_of, reshape, shape_of, zeros_like
-from .table import ON_CPU, Attributes, custom_bprop, kernel
+from .table import ON_CPU, Attributes, kernel, planned_bprop
 
 
 def _triple(attributes: Attributes) -> tuple:
@@ -18,17 +18,17 @@ def _triple(attributes: Attributes) -> tuple:
     return tuple(kernel(name, attributes, stride=strides, dilation=dilations) for name in names)
 
 
-@custom_bprop("Conv3D", replaces=ON_CPU)
+@planned_bprop("Conv3D", replaces=ON_CPU)
 def _conv3d(x: Spec, weight: Spec, out: Spec, *, attributes: Attributes) -> Function:
     _, for_input, for_weight = _triple(attributes)
 
-    def bprop(x: Tensor, weight: Tensor, out: Tensor, dout: Tensor) -> tuple:
+    def bprop(x: Tensor, weight: Tensor, dout: Tensor) -> tuple:
         return for_input(weight, dout, shape_of(x)), for_weight(x, dout, shape_of(weight))
 
     return bprop
 
 
-@custom_bprop("Conv3DTranspose", replaces=ON_CPU)
+@planned_bprop("Conv3DTranspose", replaces=ON_CPU)
 def _conv3d_transpose(x: Spec, weight: Spec, out: Spec, *, attributes: Attributes) -> Function:
     # The padding is known by now, whatever the mode was.
     own = {
@@ -38,57 +38,35 @@ def _conv3d_transpose(x: Spec, weight: Spec, out: Spec, *, attributes: Attribute
     }
     convolve, _, for_weight = _triple({**attributes, **own})
 
-    def bprop(x: Tensor, weight: Tensor, out: Tensor, dout: Tensor) -> tuple:
+    def bprop(x: Tensor, weight: Tensor, dout: Tensor) -> tuple:
         return convolve(dout, weight), for_weight(dout, x, shape_of(weight))
 
     return bprop
 
 
-@custom_bprop("Conv3DBackpropInput")
+@planned_bprop("Conv3DBackpropInput")
 def _conv3d_input(
     weight: Spec, dy: Spec, shape: Any, out: Spec, *, attributes: Attributes
 ) -> Function:
     convolve, _, for_weight = _triple(attributes)
 
-    def bprop(weight: Tensor, dy: Tensor, shape: Any, out: Tensor, dout: Tensor) -> tuple:
+    def bprop(weight: Tensor, dy: Tensor, dout: Tensor) -> tuple:
         return for_weight(dout, dy, shape_of(weight)), convolve(dout, weight)
 
     return bprop
 
 
-@custom_bprop("Conv3DBackpropFilter")
+@planned_bprop("Conv3DBackpropFilter")
 def _conv3d_weight(x: Spec, dy: Spec, shape: Any, out: Spec, *, attributes: Attributes) -> Function:
     convolve, for_input, _ = _triple(attributes)
 
-    def bprop(x: Tensor, dy: Tensor, shape: Any, out: Tensor, dout: Tensor) -> tuple:
+    def bprop(x: Tensor, dy: Tensor, dout: Tensor) -> tuple:
         return for_input(dout, dy, shape_of(x)), convolve(x, dout)
 
     return bprop
 
 
-def of_backward(convolve: Function, backward: Function, computed: tuple) -> Function:
-    """Returns ``(dy, x, weight, cotangents) -> their gradients``, for the gradients ``computed``.
-
-    ``backward(dy, x, weight, mask)`` gives those of the input, weight and bias that the mask names.
-    """
-    has_dx, has_dweight, has_dbias = (bool(flag) for flag in computed)
-
-    def gradients(dy: Tensor, x: Tensor, weight: Tensor, cotangents: tuple) -> tuple:
-        of_dy, of_x, of_weight = zeros_like(dy), zeros_like(x), zeros_like(weight)
-        if has_dx:
-            of_dy = of_dy + convolve(cotangents[0], weight)
-            of_weight = backward(dy, cotangents[0], weight, (0, 1, 0))[1]
-        if has_dweight:
-            of_dy = of_dy + convolve(x, cotangents[1])
-            of_x = backward(dy, x, cotangents[1], (1, 0, 0))[0]
-        if has_dbias:
-            of_dy = of_dy + reshape(cotangents[2], (-1,) + (1,) * (len(dy.shape) - 2))
-        return of_dy, of_x, of_weight
-
-    return gradients
-
-
-@custom_bprop("ConvolutionGrad", "ConvolutionStrGrad")
+@planned_bprop("ConvolutionGrad", "ConvolutionStrGrad")
 def _convolution(
     dy: Spec,
     x: Spec,
@@ -119,23 +97,18 @@ def _convolution(
             dy, x, weight, None, stride, padding, dilation, transposed, output_padding, groups, mask
         )
 
-    gradients = of_backward(convolve, backward, (*computed[:2], computed[2] and bias is not None))
+    has_dx, has_dweight, has_dbias = map(bool, (*computed[:2], computed[2] and bias is not None))
 
-    def bprop(
-        dy: Tensor,
-        x: Tensor,
-        weight: Tensor,
-        bias: Any,
-        a: Any,
-        b: Any,
-        c: Any,
-        d: Any,
-        e: Any,
-        f: Any,
-        g: Any,
-        out: Any,
-        dout: Any,
-    ) -> tuple:
-        return gradients(dy, x, weight, dout)
+    def bprop(dy: Tensor, x: Tensor, weight: Tensor, dout: tuple) -> tuple:
+        of_dy, of_x, of_weight = zeros_like(dy), zeros_like(x), zeros_like(weight)
+        if has_dx:
+            of_dy = of_dy + convolve(dout[0], weight)
+            of_weight = backward(dy, dout[0], weight, (0, 1, 0))[1]
+        if has_dweight:
+            of_dy = of_dy + convolve(x, dout[1])
+            of_x = backward(dy, x, dout[1], (1, 0, 0))[0]
+        if has_dbias:
+            of_dy = of_dy + reshape(dout[2], (-1,) + (1,) * (len(dy.shape) - 2))
+        return of_dy, of_x, of_weight
 
     return bprop

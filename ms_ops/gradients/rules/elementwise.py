@@ -9,7 +9,6 @@ import mindspore as ms
 from mindspore import Tensor, ops
 
 from ...compat.compiles import is_our_gradient
-from ...compat.tensors import unchanged
 from ...compat.tensors import zeros_like as zeros_of
 from ...spec import COMPLEX, CONTINUOUS, Function, Spec
 from .simple import (
@@ -23,7 +22,7 @@ from .simple import (
     sum_to,
     zeros_like,
 )
-from .table import EVERYWHERE, ON_CPU, custom_bprop
+from .table import EVERYWHERE, ON_CPU, custom_bprop, planned_bprop
 
 _power = kernels.Pow()
 
@@ -33,20 +32,17 @@ def _is_to_whole_numbers(node: Any) -> bool:
     return len(dtypes) == 2 and "float" in dtypes[0] and "int" in dtypes[1]
 
 
-@custom_bprop(
-    "Cast",
-    replaces=EVERYWHERE.wrong(
-        1,
-        _is_to_whole_numbers,
-        lambda out, x, _: x.dtype in CONTINUOUS and out.dtype not in CONTINUOUS,
-    ),
-)
+def _is_flat(out: Tensor, x: Tensor, *_: Any) -> bool:
+    return x.dtype in CONTINUOUS and out.dtype not in CONTINUOUS
+
+
+@planned_bprop("Cast", replaces=EVERYWHERE.wrong(1, _is_to_whole_numbers, _is_flat))
 def _cast(x: Any, dtype: Any, out: Any) -> Function:
     """A cast to integers or to bool has the slope 1, not 0."""
     is_tensor = isinstance(x, Spec)
-    is_flat = is_tensor and x.dtype in CONTINUOUS and out.dtype not in CONTINUOUS
+    is_flat = is_tensor and _is_flat(out, x)
 
-    def bprop(x: Any, dtype: Any, out: Tensor, dout: Tensor) -> tuple:
+    def bprop(x: Any, dout: Tensor) -> tuple:
         if not is_tensor:
             return ()
         # Other code may count on that slope, to train through a quantisation.
@@ -68,7 +64,7 @@ def _unbroadcaster(own: Any, other: Any) -> Function:
     return sum_to if isinstance(own, Spec) and isinstance(other, Spec) and other.shape else as_it_is
 
 
-@custom_bprop("Pow", replaces=EVERYWHERE.wrong(1, lambda _: False, _may_meet_zero))
+@planned_bprop("Pow", replaces=EVERYWHERE.wrong(1, lambda _: False, _may_meet_zero))
 def _pow(x: Any, exponent: Any, out: Spec) -> Function:
     """It is NaN at 0 for the exponent 0, and so from some order on for every whole exponent."""
     to_x, to_exponent = _unbroadcaster(x, exponent), _unbroadcaster(exponent, x)
@@ -94,28 +90,19 @@ def _pow(x: Any, exponent: Any, out: Spec) -> Function:
 
 
 @custom_bprop("PowTensorScalar", replaces=EVERYWHERE.wrong(None))
-def _power_of_scalar(x: Any, exponent: Any, out: Any) -> Function:
+def _power_of_scalar(x: Tensor, exponent: Any, out: Tensor, dout: Tensor) -> tuple:
     """The built-in rule refuses the exponents that other built-in rules give it."""
-    power, times = kernels.PowTensorScalar(), kernels.Muls()
-    conjugate = kernels.Conj() if x.dtype in COMPLEX else unchanged
-
-    def bprop(x: Tensor, exponent: Any, out: Tensor, dout: Tensor) -> tuple:
-        if exponent == 0:
-            return (zeros_like(x),)
-        return (cast(dout * conjugate(times(power(x, exponent - 1), exponent)), x.dtype),)
-
-    return bprop
+    if exponent == 0:
+        return (zeros_like(x),)
+    slope = kernels.Muls()(kernels.PowTensorScalar()(x, exponent - 1), exponent)
+    return (cast(dout * (ops.conj(slope) if x.dtype in COMPLEX else slope), x.dtype),)
 
 
 @custom_bprop("Hypot", replaces=ON_CPU.wrong(1, lambda _: False))
-def _hypot(a: Spec, b: Spec, out: Spec) -> Function:
+def _hypot(a: Tensor, b: Tensor, out: Tensor, dout: Tensor) -> tuple:
     """It is NaN at a length of 0."""
-
-    def bprop(a: Tensor, b: Tensor, out: Tensor, dout: Tensor) -> tuple:
-        share = dout * reciprocal_or_zero(out)
-        return sum_to(a * share, a), sum_to(b * share, b)
-
-    return bprop
+    share = dout * reciprocal_or_zero(out)
+    return sum_to(a * share, a), sum_to(b * share, b)
 
 
 def _series(x: Tensor, coefficients: tuple) -> Tensor:
@@ -135,47 +122,33 @@ def _apart(x: Tensor) -> tuple:
 
 _TERMS = range(7)
 _OF_I1 = tuple((2 * k + 1) / (2 * 4**k * math.factorial(k) * math.factorial(k + 1)) for k in _TERMS)
-_OF_J1 = tuple((-1) ** k * _OF_I1[k] for k in _TERMS)
+_BESSEL = {
+    "BesselI1": (ops.BesselI0(), ops.BesselI1(), _OF_I1),
+    "BesselJ1": (ops.BesselJ0(), ops.BesselJ1(), tuple((-1) ** k * _OF_I1[k] for k in _TERMS)),
+}
 _OF_SINC = tuple(
     (-(math.pi**2)) ** (k + 1) * (2 * k + 2) / math.factorial(2 * k + 3) for k in _TERMS
 )
 
 
 @custom_bprop("BesselI1", "BesselJ1", replaces=ON_CPU.wrong(1))
-def _bessel(x: Spec, out: Spec, *, name: str) -> Function:
+def _bessel(x: Tensor, out: Tensor, dout: Tensor, *, name: str) -> tuple:
     """It is wrong or NaN at 0."""
-    zeroth, first = (ops.Primitive(f"{name[:-1]}{order}") for order in (0, 1))
-    coefficients = _OF_I1 if "I" in name else _OF_J1
-
-    def bprop(x: Tensor, out: Tensor, dout: Tensor) -> tuple:
-        is_near, near, far = _apart(x)
-        return (
-            dout * select(is_near, _series(near, coefficients), zeroth(far) - first(far) / far),
-        )
-
-    return bprop
+    zeroth, first, coefficients = _BESSEL[name]
+    is_near, near, far = _apart(x)
+    return (dout * select(is_near, _series(near, coefficients), zeroth(far) - first(far) / far),)
 
 
 @custom_bprop("Sinc", replaces=ON_CPU.wrong(None))
-def _sinc(x: Spec, out: Spec) -> Function:
+def _sinc(x: Tensor, out: Tensor, dout: Tensor) -> tuple:
     """The derivative of the built-in rule is NaN at 0."""
-    is_complex = x.dtype in COMPLEX
-
-    def bprop(x: Tensor, out: Tensor, dout: Tensor) -> tuple:
-        if is_complex:
-            return (dout * ops.conj((ops.cos(x * math.pi) - out) / x),)
-        is_near, near, far = _apart(cast(x, out.dtype))
-        slope = (ops.cos(far * math.pi) - ops.sinc(far)) / far
-        return (cast(dout * select(is_near, near * _series(near, _OF_SINC), slope), x.dtype),)
-
-    return bprop
+    if x.dtype in COMPLEX:
+        return (dout * ops.conj((ops.cos(x * math.pi) - out) / x),)
+    is_near, near, far = _apart(cast(x, out.dtype))
+    slope = (ops.cos(far * math.pi) - ops.sinc(far)) / far
+    return (cast(dout * select(is_near, near * _series(near, _OF_SINC), slope), x.dtype),)
 
 
 @custom_bprop("Mvlgamma", replaces=ON_CPU.wrong(None))
-def _mvlgamma(x: Spec, out: Spec, *, attributes: dict[str, Any]) -> Function:
-    shifts = tuple(n / 2 for n in range(attributes["p"]))
-
-    def bprop(x: Tensor, out: Tensor, dout: Tensor) -> tuple:
-        return (dout * sum([ops.digamma(x - shift) for shift in shifts]),)
-
-    return bprop
+def _mvlgamma(x: Tensor, out: Tensor, dout: Tensor, *, p: int) -> tuple:
+    return (dout * sum([ops.digamma(x - n / 2) for n in range(p)]),)

@@ -10,7 +10,6 @@ from mindspore import Tensor, ops
 from ...compat import context, vmap
 from ...compat.compiles import is_our_gradient
 from ...compat.tensors import zeros_like
-from ...spec import Function, Spec
 from .simple import (
     add_up,
     arange,
@@ -65,43 +64,32 @@ def embedded(table: Tensor, index: Tensor, unused: Any, scales_by_frequency: boo
 
 
 @custom_bprop("TransposeView", replaces=EVERYWHERE.wrong(None))
-def _permute(x: Spec, order: Any, out: Spec) -> Function:
+def _permute(x: Tensor, order: tuple, out: Tensor, dout: Tensor) -> tuple:
     """The built-in rule returns a view, and a graph cannot differentiate a rule's view."""
-
-    def bprop(x: Tensor, order: tuple, out: Tensor, dout: Tensor) -> tuple:
-        return (transpose(dout, _inverse(tuple([n % len(order) for n in order]))),)
-
-    return bprop
+    return (transpose(dout, _inverse(tuple([n % len(order) for n in order]))),)
 
 
 @custom_bprop("TransposeExtView", replaces=EVERYWHERE.wrong(None))
-def _swap_axes(x: Spec, first: Any, second: Any, out: Spec) -> Function:
-    def bprop(x: Tensor, first: int, second: int, out: Tensor, dout: Tensor) -> tuple:
-        return (ops.swapaxes(dout, first, second) if dout.ndim else dout,)
-
-    return bprop
+def _swap_axes(x: Tensor, first: int, second: int, out: Tensor, dout: Tensor) -> tuple:
+    return (ops.swapaxes(dout, first, second) if dout.ndim else dout,)
 
 
 @custom_bprop("Tile", replaces=ON_CPU.wrong(None))
-def _tile(x: Spec, counts: Any, out: Spec) -> Function:
+def _tile(x: Tensor, counts: Any, out: Tensor, dout: Tensor) -> tuple:
     """The built-in rule doubles the axes, and its own derivative then has more than 8."""
-
-    def bprop(x: Tensor, counts: Any, out: Tensor, dout: Tensor) -> tuple:
-        if not ops.isconstant(len(shape_of(out))):
-            positions = ops.tile(reshape(arange(0, x.size, 1), shape_of(x)), counts)
-            flat = scattered(reshape(dout, (-1,)), reshape(positions, (-1, 1)), (x.size,))
-            return (reshape(flat, shape_of(x)),)
-        rank, outer = len(shape_of(out)), 1
-        shape = (1,) * (rank - len(shape_of(x))) + shape_of(x)
-        counts = (1,) * (rank - len(counts)) + tuple(counts)
-        for axis in range(rank):
-            if not ops.isconstant(counts[axis]) or counts[axis] != 1:
-                inner = _product(shape_of(out)[axis + 1 :]) * shape[axis]
-                dout = add_up(reshape(dout, (outer, counts[axis], inner)), 1)
-            outer = outer * shape[axis]
-        return (reshape(dout, shape_of(x)),)
-
-    return bprop
+    if not ops.isconstant(len(shape_of(out))):
+        positions = ops.tile(reshape(arange(0, x.size, 1), shape_of(x)), counts)
+        flat = scattered(reshape(dout, (-1,)), reshape(positions, (-1, 1)), (x.size,))
+        return (reshape(flat, shape_of(x)),)
+    rank, outer = len(shape_of(out)), 1
+    shape = (1,) * (rank - len(shape_of(x))) + shape_of(x)
+    counts = (1,) * (rank - len(counts)) + tuple(counts)
+    for axis in range(rank):
+        if not ops.isconstant(counts[axis]) or counts[axis] != 1:
+            inner = _product(shape_of(out)[axis + 1 :]) * shape[axis]
+            dout = add_up(reshape(dout, (outer, counts[axis], inner)), 1)
+        outer = outer * shape[axis]
+    return (reshape(dout, shape_of(x)),)
 
 
 def _product(extents: tuple) -> Any:
@@ -116,15 +104,11 @@ vmap.unroll_every("MaskedFill", lambda: is_our_gradient() and context.device() =
 
 
 @custom_bprop("MaskedScatter", replaces=ON_CPU.wrong(None))
-def _masked_scatter(x: Spec, mask: Spec, source: Spec, out: Spec) -> Function:
+def _masked_scatter(x: Tensor, mask: Tensor, source: Tensor, out: Tensor, dout: Tensor) -> tuple:
     """The built-in rule selects a number of elements that only a run shows."""
-
-    def bprop(x: Tensor, mask: Tensor, source: Tensor, out: Tensor, dout: Tensor) -> tuple:
-        chosen = ops.broadcast_to(mask, shape_of(dout))
-        numbers = ops.cumsum(reshape(cast(chosen, ms.int32), (-1,)), 0)
-        taken = reshape(zero_unless(chosen, dout), (-1,))
-        sums = scattered(taken, reshape(numbers, (-1, 1)), (source.size + 1,))
-        of_source = reshape(gather(sums, arange(1, source.size + 1, 1), 0), shape_of(source))
-        return sum_to(zero_unless(ops.logical_not(chosen), dout), x), zeros_like(mask), of_source
-
-    return bprop
+    chosen = ops.broadcast_to(mask, shape_of(dout))
+    numbers = ops.cumsum(reshape(cast(chosen, ms.int32), (-1,)), 0)
+    taken = reshape(zero_unless(chosen, dout), (-1,))
+    sums = scattered(taken, reshape(numbers, (-1, 1)), (source.size + 1,))
+    of_source = reshape(gather(sums, arange(1, source.size + 1, 1), 0), shape_of(source))
+    return sum_to(zero_unless(ops.logical_not(chosen), dout), x), zeros_like(mask), of_source

@@ -27,12 +27,13 @@ from .simple import (
     swap_last,
     zeros_like,
 )
-from .table import EVERYWHERE, ON_CPU, Attributes, custom_bprop, decomposition
+from .table import EVERYWHERE, ON_CPU, custom_bprop, decomposition, planned_bprop
 
 _NOT_TRANSPOSED = 0  # A caller gives this argument as a number.
 # A matrix of n rows has n**4 elements in its minors.
 _MOST_FOR_MINORS = 8
 _inverse, _determinant = ops.MatrixInverse(), ops.Primitive("MatrixDeterminant")
+_thin_svd = kernels.Svd(False, True)
 
 
 def _product(a: Tensor, b: Tensor) -> Tensor:
@@ -49,23 +50,15 @@ def _as_matrices(x: Tensor) -> Tensor:
 
 
 @custom_bprop("MatrixInverse", replaces=ON_CPU.wrong(1, lambda node: node.attributes["adjoint"]))
-def _matrix_inverse(x: Spec, out: Spec, *, attributes: Attributes) -> Function:
+def _matrix_inverse(x: Tensor, out: Tensor, dout: Tensor, *, adjoint: bool = False) -> tuple:
     """It ignores ``adjoint=True``."""
-    is_adjoint = bool(attributes.get("adjoint"))
-
-    def bprop(x: Tensor, out: Tensor, dout: Tensor) -> tuple:
-        dx = -ops.matmul(_adjoint(out), ops.matmul(dout, _adjoint(out)))
-        return (_adjoint(dx) if is_adjoint else dx,)
-
-    return bprop
+    dx = -ops.matmul(_adjoint(out), ops.matmul(dout, _adjoint(out)))
+    return (_adjoint(dx) if adjoint else dx,)
 
 
 @custom_bprop("LogMatrixDeterminant", replaces=EVERYWHERE)
-def _log_determinant(x: Spec, out: Any) -> Function:
-    def bprop(x: Tensor, out: tuple, dout: tuple) -> tuple:
-        return (_as_matrices(dout[1]) * _inverse(_adjoint(x)),)
-
-    return bprop
+def _log_determinant(x: Tensor, out: tuple, dout: tuple) -> tuple:
+    return (_as_matrices(dout[1]) * _inverse(_adjoint(x)),)
 
 
 def _by_minors(size: int, dtype: Any) -> Function:
@@ -84,7 +77,7 @@ def _by_minors(size: int, dtype: Any) -> Function:
 
 
 def _by_singular_values(x: Tensor) -> Tensor:
-    s, u, v = kernels.Svd(False, True)(x)
+    s, u, v = _thin_svd(x)
     others = products_of_others(s, len(s.shape) - 1)
     turn = _as_matrices(stop(_determinant(stop(u)) * _determinant(stop(v))))
     return turn * _product(u * expand(others, -2), swap_last(v))
@@ -101,7 +94,7 @@ def _is_singular(x: Tensor, determinant: Tensor) -> Tensor:
     return absolute(determinant) <= 1e-5 * ops.prod(ops.sqrt(add_up(x * x, -1)), -1)
 
 
-@custom_bprop("MatrixDeterminant", replaces=EVERYWHERE.wrong(1, when_eager=_has_a_singular_one))
+@planned_bprop("MatrixDeterminant", replaces=EVERYWHERE.wrong(1, when_eager=_has_a_singular_one))
 def _det(x: Spec, out: Spec) -> Function:
     """At a singular matrix it is 0, not the cofactors."""
     size = x.shape[-1]
@@ -178,34 +171,29 @@ def _thinned(vectors: Tensor, cotangent: Tensor, count: int) -> tuple:
 
 
 @custom_bprop("Svd", replaces=ON_CPU.wrong(1))
-def _svd(x: Spec, is_full: bool, has_vectors: bool, out: Any) -> Function:
+def _svd(x: Tensor, is_full: bool, has_vectors: bool, out: tuple, dout: tuple) -> tuple:
     """At equal singular values it is finite, and wrong. At second order it is NaN."""
-    thin = kernels.Svd(False, True)
-
-    def bprop(x: Tensor, is_full: bool, has_vectors: bool, out: tuple, dout: tuple) -> tuple:
-        if not has_vectors:
-            (_, u, v), ds = thin(x), dout[0]
-            if not is_static(x):
-                # The kernel then declares results of unknown rank.
-                u, ds = reshape(u, x.shape[:-1] + (-1,)), reshape(ds, x.shape[:-2] + (-1,))
-                v = reshape(v, x.shape[:-2] + (x.shape[-1], -1))
-            return (_product(u * expand(ds, -2), swap_last(v)),)
-        rows, columns = x.shape[-2], x.shape[-1]
-        # In a tuple that two calls share, the compiler may replace a tensor by 0.
-        (s, u, v), (ds, du, dv) = out, dout
-        if not ops.isconstant((rows, columns)):
-            if is_full:
-                u, du = _thinned(u, du, s.shape[-1])
-                v, dv = _thinned(v, dv, s.shape[-1])
-            # A graph with a branch has no second derivative.
-            return (_svd_backward(s, u, v, ds, du, dv, False, True, True),)
-        if rows == columns:
-            return (_svd_backward(s, u, v, ds, du, dv, False, False, False),)
-        if rows > columns:
-            return (_svd_backward(s, u, v, ds, du, dv, is_full, True, False),)
-        return (swap_last(_svd_backward(s, v, u, ds, dv, du, is_full, True, False)),)
-
-    return bprop
+    if not has_vectors:
+        (_, u, v), ds = _thin_svd(x), dout[0]
+        if not is_static(x):
+            # The kernel then declares results of unknown rank.
+            u, ds = reshape(u, x.shape[:-1] + (-1,)), reshape(ds, x.shape[:-2] + (-1,))
+            v = reshape(v, x.shape[:-2] + (x.shape[-1], -1))
+        return (_product(u * expand(ds, -2), swap_last(v)),)
+    rows, columns = x.shape[-2], x.shape[-1]
+    # In a tuple that two calls share, the compiler may replace a tensor by 0.
+    (s, u, v), (ds, du, dv) = out, dout
+    if not ops.isconstant((rows, columns)):
+        if is_full:
+            u, du = _thinned(u, du, s.shape[-1])
+            v, dv = _thinned(v, dv, s.shape[-1])
+        # A graph with a branch has no second derivative.
+        return (_svd_backward(s, u, v, ds, du, dv, False, True, True),)
+    if rows == columns:
+        return (_svd_backward(s, u, v, ds, du, dv, False, False, False),)
+    if rows > columns:
+        return (_svd_backward(s, u, v, ds, du, dv, is_full, True, False),)
+    return (swap_last(_svd_backward(s, v, u, ds, dv, du, is_full, True, False)),)
 
 
 @decomposition("SolveTriangularGrad")

@@ -34,14 +34,14 @@ from .table import (
     EVERYWHERE,
     ON_ASCEND,
     ON_CPU,
-    Attributes,
     custom_bprop,
     decomposition,
     derived,
-    kernel,
+    planned_bprop,
 )
 
 _softmax, _log_softmax = kernels.Softmax(-1), kernels.LogSoftmax(-1)
+_sigmoid_loss_grad = ops.Primitive("SigmoidCrossEntropyWithLogitsGrad")
 
 
 def _for_each(dy: Tensor, x: Tensor, reduction: int) -> Tensor:
@@ -140,38 +140,29 @@ def _log_or_zero(x: Tensor) -> Tensor:
 
 
 @custom_bprop("KLDiv", replaces=ON_ASCEND.wrong(*_IN_THE_TARGET))
-def _kl(x: Spec, target: Spec, reduction: Any, is_log: Any, out: Spec) -> Function:
+def _kl(
+    x: Tensor, target: Tensor, reduction: int, is_log: bool, out: Tensor, dout: Tensor
+) -> tuple:
     """The target gets 0."""
-
-    def bprop(
-        x: Tensor, target: Tensor, reduction: int, is_log: bool, out: Tensor, dout: Tensor
-    ) -> tuple:
-        chance = (exp(target) if is_log else target) + zeros_like(x)
-        of_target = (
-            chance * (target + 1 - x)
-            if is_log
-            else zero_unless(chance > 0, _log_or_zero(target) + 1 - x)
-        )
-        dy = _for_each(dout, chance, reduction)
-        return cast(sum_to(-chance * dy, x), x.dtype), cast(
-            sum_to(of_target * dy, target), target.dtype
-        )
-
-    return bprop
+    chance = (exp(target) if is_log else target) + zeros_like(x)
+    of_target = (
+        chance * (target + 1 - x)
+        if is_log
+        else zero_unless(chance > 0, _log_or_zero(target) + 1 - x)
+    )
+    dy = _for_each(dout, chance, reduction)
+    return cast(sum_to(-chance * dy, x), x.dtype), cast(
+        sum_to(of_target * dy, target), target.dtype
+    )
 
 
 @custom_bprop("KLDivLoss", replaces=ON_CPU.wrong(1, _varies_in_target))
-def _kl_loss(x: Spec, target: Spec, out: Spec, *, attributes: Attributes) -> Function:
+def _kl_loss(
+    x: Tensor, target: Tensor, out: Tensor, dout: Tensor, *, backward: Function, reduction: str
+) -> tuple:
     """The target gets 0, and where that is negative the input gets a slope."""
-    backward, reduction = kernel("KLDivLossGrad", attributes), attributes["reduction"]
-
-    def bprop(x: Tensor, target: Tensor, out: Tensor, dout: Tensor) -> tuple:
-        slope = zero_unless(target > 0, _log_or_zero(target) + 1 - x)
-        return zero_unless(target > 0, backward(dout, x, target)), slope * _share(
-            dout, x, reduction
-        )
-
-    return bprop
+    slope = zero_unless(target > 0, _log_or_zero(target) + 1 - x)
+    return zero_unless(target > 0, backward(dout, x, target)), slope * _share(dout, x, reduction)
 
 
 def _share(dy: Tensor, x: Tensor, reduction: str) -> Tensor:
@@ -180,14 +171,9 @@ def _share(dy: Tensor, x: Tensor, reduction: str) -> Tensor:
 
 
 @custom_bprop("SigmoidCrossEntropyWithLogits", replaces=EVERYWHERE.wrong(*_IN_THE_TARGET))
-def _sigmoid_loss(x: Spec, target: Spec, out: Spec) -> Function:
+def _sigmoid_loss(x: Tensor, target: Tensor, out: Tensor, dout: Tensor) -> tuple:
     """The target gets 0."""
-    backward = ops.Primitive("SigmoidCrossEntropyWithLogitsGrad")
-
-    def bprop(x: Tensor, target: Tensor, out: Tensor, dout: Tensor) -> tuple:
-        return backward(x, target, dout), -x * dout
-
-    return bprop
+    return _sigmoid_loss_grad(x, target, dout), -x * dout
 
 
 @decomposition("KLDivLossGrad")
@@ -197,14 +183,9 @@ def _kl_loss_grad(dy: Tensor, x: Tensor, target: Tensor, *, reduction: str) -> T
 
 @custom_bprop("MultiMarginLoss", replaces=ON_CPU)
 def _multi_margin(
-    x: Spec, labels: Spec, weight: Any, out: Spec, *, attributes: Attributes
-) -> Function:
-    backward = kernel("MultiMarginLossGrad", attributes)
-
-    def bprop(x: Tensor, labels: Tensor, weight: Any, out: Tensor, dout: Tensor) -> tuple:
-        return (backward(dout, x, labels, weight),)
-
-    return bprop
+    x: Tensor, labels: Tensor, weight: Any, out: Tensor, dout: Tensor, *, backward: Function
+) -> tuple:
+    return (backward(dout, x, labels, weight),)
 
 
 @decomposition("MultiMarginLossGrad")
@@ -224,10 +205,7 @@ def _softmax_error(x: Tensor, target: Tensor) -> Tensor:
     return _softmax(x) - target
 
 
-@custom_bprop(
-    "SoftmaxCrossEntropyWithLogits",
-    replaces=EVERYWHERE.wrong(1),
-)
+@planned_bprop("SoftmaxCrossEntropyWithLogits", replaces=EVERYWHERE.wrong(1))
 def _softmax_cross_entropy(x: Spec, target: Spec, out: Any) -> Function:
     """The target gets 0, its sum is taken for 1, and the second derivative is 0."""
     with_rule = rules.in_graph(derived(_softmax_error, (x, target), out[1]), 2, None)
@@ -245,7 +223,7 @@ def _mean_softmax_error(x: Tensor, labels: Tensor) -> Tensor:
     return (_softmax(x) - _one_hot(labels, x)) / x.shape[0]
 
 
-@custom_bprop("SparseSoftmaxCrossEntropyWithLogits", replaces=EVERYWHERE)
+@planned_bprop("SparseSoftmaxCrossEntropyWithLogits", replaces=EVERYWHERE)
 def _sparse_cross_entropy(x: Spec, labels: Spec, out: Spec) -> Function:
     """With ``is_grad``, this operator is its own backward kernel."""
     if out.shape == x.shape:
@@ -255,7 +233,7 @@ def _sparse_cross_entropy(x: Spec, labels: Spec, out: Spec) -> Function:
         # There a pass rewrites that kernel, and only where it stands in a first derivative.
         backward = _mean_softmax_error
 
-    def bprop(x: Tensor, labels: Tensor, out: Tensor, dout: Tensor) -> tuple:
+    def bprop(x: Tensor, labels: Tensor, dout: Tensor) -> tuple:
         return (backward(x, labels) * dout,)
 
     return bprop

@@ -29,12 +29,11 @@ from .simple import (
 from .table import (
     EVERYWHERE,
     ON_CPU,
-    Attributes,
     custom_bprop,
     decomposition,
     derived,
     is_switched_on,
-    kernel,
+    planned_bprop,
 )
 
 _NHWC = number_of("BatchNorm", "data_format", "NHWC")
@@ -71,7 +70,7 @@ def _layer_norm(x: Tensor, dy: Tensor, gamma: Tensor, *, first: int, epsilon: fl
     return _backward(dy, gamma, normal, rstd, axes)
 
 
-@custom_bprop("LayerNorm", replaces=EVERYWHERE)
+@planned_bprop("LayerNorm", replaces=EVERYWHERE)
 def _layer_norm_forward(
     x: Spec, gamma: Spec, beta: Spec, first: int, of_gamma: int, epsilon: float, out: Any
 ) -> Function:
@@ -80,9 +79,7 @@ def _layer_norm_forward(
     rule = derived(_layer_norm, (x, out[0], gamma), (x, gamma, gamma), first=first, epsilon=epsilon)
     with_rule = rules.in_graph(rule, 3, 3)
 
-    def bprop(
-        x: Tensor, gamma: Tensor, beta: Tensor, a: int, b: int, c: float, out: Any, dout: Any
-    ) -> tuple:
+    def bprop(x: Tensor, gamma: Tensor, out: Any, dout: Any) -> tuple:
         gradients = backward(stop(x), stop(dout[0]), stop(out[2]), stop(out[1]), stop(gamma))
         return with_rule(gradients, x, dout[0], gamma)
 
@@ -160,7 +157,7 @@ def _batch_norm_once(
     return _batch_norm_backward(dy, x, gamma, (centre, variance), is_training, epsilon, channel)
 
 
-@custom_bprop("BatchNormGrad", replaces=ON_CPU.wrong(2, lambda n: is_dynamic(n.operands[0][1])))
+@planned_bprop("BatchNormGrad", replaces=ON_CPU.wrong(2, lambda n: is_dynamic(n.operands[0][1])))
 def _batch_norm_grad(
     dy: Spec,
     x: Spec,
@@ -180,17 +177,7 @@ def _batch_norm_grad(
     fused = kernels.BatchNormGradGrad(is_training, epsilon, "NHWC" if layout == _NHWC else "NCHW")
 
     def bprop(
-        dy: Tensor,
-        x: Tensor,
-        gamma: Tensor,
-        centre: Tensor,
-        variance: Tensor,
-        reserve: Any,
-        a: bool,
-        b: float,
-        c: int,
-        out: Any,
-        dout: Any,
+        dy: Tensor, x: Tensor, gamma: Tensor, centre: Tensor, variance: Tensor, dout: Any
     ) -> tuple:
         found = fused(x, dy, gamma, centre, variance, dout[0], dout[1], dout[2])
         return found[1], found[0], found[2]
@@ -249,33 +236,20 @@ def _batch_norm_ext(
 
 
 @custom_bprop("LRN", replaces=ON_CPU)
-def _local_response_forward(x: Spec, out: Spec, *, attributes: Attributes) -> Function:
-    backward = kernel("LRNGrad", attributes)
-
-    def bprop(x: Tensor, out: Tensor, dout: Tensor) -> tuple:
-        return (backward(dout, x, out),)
-
-    return bprop
-
-
-def _is_long(x: Tensor, axis: Any, epsilon: float) -> Tensor:
-    squares = total(x * x, axis if isinstance(axis, int) else tuple(axis))
-    return ops.broadcast_to(squares > epsilon, x.shape)
+def _local_response_forward(x: Tensor, out: Tensor, dout: Tensor, *, backward: Function) -> tuple:
+    return (backward(dout, x, out),)
 
 
 @custom_bprop("L2Normalize", replaces=ON_CPU.wrong(1))
-def _l2_normalize_forward(x: Spec, out: Spec, *, attributes: Attributes) -> Function:
+def _l2_normalize_forward(
+    x: Tensor, out: Tensor, dout: Tensor, *, backward: Function, axis: Any, epsilon: float
+) -> tuple:
     """It is wrong where the squared length is below ``epsilon``."""
-    backward = kernel("L2NormalizeGrad", attributes)
-    axis, epsilon = attributes["axis"], attributes["epsilon"]
-
-    def bprop(x: Tensor, out: Tensor, dout: Tensor) -> tuple:
-        dx = backward(x, out, dout)
-        if is_switched_on():
-            return (select(_is_long(x, axis, epsilon), dx, dout * epsilon**-0.5),)
-        return (dx,)
-
-    return bprop
+    if not is_switched_on():
+        return (backward(x, out, dout),)
+    is_long = total(x * x, axis if isinstance(axis, int) else tuple(axis)) > epsilon
+    is_long = ops.broadcast_to(is_long, x.shape)
+    return (select(is_long, backward(x, out, dout), dout * epsilon**-0.5),)
 
 
 @decomposition("L2NormalizeGrad")

@@ -164,20 +164,10 @@ linear("MaxPoolGrad", _by_search, replaces=ON_CPU)
 
 
 @custom_bprop("MaxPool", replaces=ON_CPU)
-def _max_pool(x: Spec, out: Spec, *, attributes: Attributes) -> Function:
-    backward = kernel("MaxPoolGrad", attributes)
-
-    def bprop(x: Tensor, out: Tensor, dout: Tensor) -> tuple:
-        return (backward(x, out, dout),)
-
-    return bprop
+def _max_pool(x: Tensor, out: Tensor, dout: Tensor, *, backward: Function) -> tuple:
+    return (backward(x, out, dout),)
 
 
 @custom_bprop("AvgPool3D", replaces=ON_CPU)
-def _average_pool_3d(x: Spec, out: Spec, *, attributes: Attributes) -> Function:
-    backward = kernel("AvgPool3DGrad", attributes)
-
-    def bprop(x: Tensor, out: Tensor, dout: Tensor) -> tuple:
-        return (backward(shape_of(x), dout),)
-
-    return bprop
+def _average_pool_3d(x: Tensor, out: Tensor, dout: Tensor, *, backward: Function) -> tuple:
+    return (backward(shape_of(x), dout),)

@@ -10,7 +10,7 @@ from ...compat import rules
 from ...compat.tensors import unchanged
 from ...spec import Function, Spec, is_dynamic
 from .simple import expand, kernels, part, reshape, sigmoid, stop, tanh
-from .table import ON_CPU, Attributes, custom_bprop, derived, kernel
+from .table import ON_CPU, Attributes, derived, kernel, planned_bprop
 
 _times_transposed, _joined = kernels.MatMul(False, True), kernels.Concat(0)
 
@@ -45,7 +45,7 @@ def _as_they_are(gradients: tuple, *operands: Tensor) -> tuple:
     return gradients
 
 
-@custom_bprop("LSTM", replaces=ON_CPU)
+@planned_bprop("LSTM", replaces=ON_CPU)
 def _fused(
     x: Spec, h: Spec, c: Spec, weights: Spec, out: Any, *, attributes: Attributes
 ) -> Function:

@@ -33,82 +33,66 @@ from .simple import (
     zero_unless,
     zeros_like,
 )
-from .table import EVERYWHERE, ON_ASCEND, ON_CPU, Attributes, custom_bprop, decomposition, kernel
+from .table import (
+    EVERYWHERE,
+    ON_ASCEND,
+    ON_CPU,
+    custom_bprop,
+    decomposition,
+    planned_bprop,
+)
 
 _scatter = kernels.Scatter()
 
 
-@custom_bprop(
-    "ArgMaxWithValue", "ArgMinWithValue", "MaxDim", "MinDim", "MedianDim", replaces=EVERYWHERE
-)
-def _along_axis(x: Spec, axis: Any, keeps: Any, out: Any, *, name: str) -> Function:
-    indices, is_scalar = (0 if name.startswith("Arg") else 1), x.shape == ()
-
-    def bprop(x: Tensor, axis: int, keeps: bool, out: tuple, dout: tuple) -> tuple:
-        index, dy = out[indices], dout[1 - indices]
-        if is_scalar:
-            return (dy,)
-        if not keeps:
-            index, dy = expand(index, axis), expand(dy, axis)
-        return (_scatter(zeros_of(x), axis, index, dy),)
-
-    return bprop
+def _put_back(x: Tensor, axis: int, keeps: bool, index: Tensor, dy: Tensor) -> tuple:
+    if len(x.shape) == 0:
+        return (dy,)
+    if not keeps:
+        index, dy = expand(index, axis), expand(dy, axis)
+    return (_scatter(zeros_of(x), axis, index, dy),)
 
 
-def _sorted_bprop(x: Tensor, axis: int, out: tuple, dout: tuple) -> tuple:
-    return (_scatter(zeros_of(x), axis, out[1], dout[0]) if x.ndim else dout[0],)
+@custom_bprop("ArgMaxWithValue", "ArgMinWithValue", replaces=EVERYWHERE)
+def _index_first(x: Tensor, axis: int, keeps: bool, out: tuple, dout: tuple) -> tuple:
+    return _put_back(x, axis, keeps, out[0], dout[1])
+
+
+@custom_bprop("MaxDim", "MinDim", "MedianDim", replaces=EVERYWHERE)
+def _value_first(x: Tensor, axis: int, keeps: bool, out: tuple, dout: tuple) -> tuple:
+    return _put_back(x, axis, keeps, out[1], dout[0])
 
 
 @custom_bprop("TopkExt", replaces=EVERYWHERE)
-def _largest(x: Spec, k: Any, axis: Any, largest: Any, in_order: Any, out: Any) -> Function:
-    def bprop(x: Tensor, k: int, axis: int, a: bool, b: bool, out: tuple, dout: tuple) -> tuple:
-        return _sorted_bprop(x, axis, out, dout)
-
-    return bprop
+def _largest(x: Tensor, k: int, axis: int, a: bool, b: bool, out: tuple, dout: tuple) -> tuple:
+    return _put_back(x, axis, True, out[1], dout[0])
 
 
 @custom_bprop("SortExt", replaces=EVERYWHERE)
-def _sort(x: Spec, axis: Any, descending: Any, stable: Any, out: Any) -> Function:
-    def bprop(x: Tensor, axis: int, a: bool, b: bool, out: tuple, dout: tuple) -> tuple:
-        return _sorted_bprop(x, axis, out, dout)
-
-    return bprop
+def _sort(x: Tensor, axis: int, descending: bool, stable: bool, out: tuple, dout: tuple) -> tuple:
+    return _put_back(x, axis, True, out[1], dout[0])
 
 
 @custom_bprop("Max", "Min", replaces=EVERYWHERE)
-def _overall(x: Spec, out: Spec) -> Function:
-    def bprop(x: Tensor, out: Tensor, dout: Tensor) -> tuple:
-        chosen = ops.logical_or(x == out, x != x)
-        share = cast(dout / cast(add_up(cast(chosen, ms.int64), ()), dout.dtype), x.dtype)
-        return (zero_unless(chosen, zeros_of(x) + share),)
-
-    return bprop
+def _overall(x: Tensor, out: Tensor, dout: Tensor) -> tuple:
+    chosen = ops.logical_or(x == out, x != x)
+    share = cast(dout / cast(add_up(cast(chosen, ms.int64), ()), dout.dtype), x.dtype)
+    return (zero_unless(chosen, zeros_of(x) + share),)
 
 
 @custom_bprop("ReduceStd", replaces=ON_CPU.wrong(1, lambda _: False))
-def _deviation(x: Spec, axes: Any, is_unbiased: bool, keeps: bool, out: Any) -> Function:
+def _deviation(x: Tensor, axes: Any, unbiased: bool, keeps: bool, out: tuple, dout: tuple) -> tuple:
     """It is NaN at a deviation of 0."""
-
-    def bprop(
-        x: Tensor, axes: Any, is_unbiased: bool, keeps: bool, out: tuple, dout: tuple
-    ) -> tuple:
-        shape = shape_of(total(x, axes))
-        deviation, centre = reshape(out[0], shape), reshape(out[1], shape)
-        count = x.size // deviation.size
-        slopes = (x - centre) * reciprocal_or_zero(deviation) / (count - int(is_unbiased))
-        return (slopes * reshape(dout[0], shape) + reshape(dout[1], shape) / count,)
-
-    return bprop
+    shape = shape_of(total(x, axes))
+    deviation, centre = reshape(out[0], shape), reshape(out[1], shape)
+    count = x.size // deviation.size
+    slopes = (x - centre) * reciprocal_or_zero(deviation) / (count - int(unbiased))
+    return (slopes * reshape(dout[0], shape) + reshape(dout[1], shape) / count,)
 
 
 @custom_bprop("Median", replaces=ON_CPU)
-def _median(x: Spec, out: Any, *, attributes: Attributes) -> Function:
-    backward = kernel("MedianGrad", attributes)
-
-    def bprop(x: Tensor, out: tuple, dout: tuple) -> tuple:
-        return (cast(backward(dout[0], x, out[0], out[1]), x.dtype),)
-
-    return bprop
+def _median(x: Tensor, out: tuple, dout: tuple, *, backward: Function) -> tuple:
+    return (cast(backward(dout[0], x, out[0], out[1]), x.dtype),)
 
 
 @decomposition("MedianGrad")
@@ -125,9 +109,7 @@ def _median_grad(
     if global_median:
         chosen = ones_where(x == y, dy)
         return chosen * dy / add_up(chosen, ())
-    if not keep_dims:
-        index, dy = expand(index, axis), expand(dy, axis)
-    return _scatter(zeros_like(x), axis, index, dy)
+    return _put_back(x, axis, keep_dims, index, dy)[0]
 
 
 def _slopes_of_norm(x: Tensor, norm: Tensor, p: float) -> Tensor:
@@ -149,29 +131,19 @@ def _pull(differences: Tensor, distances: Tensor, dy: Tensor, p: float) -> Tenso
     return _slopes_of_norm(differences, expand(distances, -1), p) * expand(dy, -1)
 
 
-def _norm_gradient(x: Tensor, norm: Tensor, dy: Tensor, p: float, axes: Any, keeps: bool) -> Tensor:
+@custom_bprop("Norm", "LinalgVectorNorm", replaces=ON_ASCEND.wrong(None))
+def _norm(x: Tensor, p: float, axes: Any, keeps: bool, _: Any, out: Tensor, dout: Tensor) -> tuple:
+    """The built-in rules write in place."""
     if not keeps and len(x.shape):
         given = (axes,) if isinstance(axes, int) else axes or range(len(x.shape))
         kept = [n % len(x.shape) for n in given]
         shape = tuple([1 if n in kept else shape_of(x)[n] for n in range(len(x.shape))])
-        norm, dy = reshape(norm, shape), reshape(dy, shape)
-    slopes = _slopes_of_norm(cast(x, norm.dtype), norm, p)
+        out, dout = reshape(out, shape), reshape(dout, shape)
+    slopes = _slopes_of_norm(cast(x, out.dtype), out, p)
     if abs(p) == math.inf and len(x.shape):
         # Equal extremes share the gradient.
-        dy = dy * reciprocal_or_zero(sum_to(absolute(slopes), norm))
-    return cast(slopes * dy, x.dtype)
-
-
-@custom_bprop("Norm", "LinalgVectorNorm", replaces=ON_ASCEND.wrong(None))
-def _norm(x: Spec, p: Any, axes: Any, keeps: Any, dtype: Any, out: Spec) -> Function:
-    """The built-in rules write in place."""
-
-    def bprop(
-        x: Tensor, p: float, axes: Any, keeps: bool, _: Any, out: Tensor, dout: Tensor
-    ) -> tuple:
-        return (_norm_gradient(x, out, dout, p, axes, keeps),)
-
-    return bprop
+        dout = dout * reciprocal_or_zero(sum_to(absolute(slopes), out))
+    return (cast(slopes * dout, x.dtype),)
 
 
 @decomposition("CdistGrad")
@@ -179,7 +151,7 @@ def _cdist_grad(dy: Tensor, a: Tensor, b: Tensor, distances: Tensor, p: float) -
     return total(_pull(expand(a, -2) - expand(b, -3), distances, dy, p), -2)
 
 
-@custom_bprop("Cdist", replaces=EVERYWHERE)
+@planned_bprop("Cdist", replaces=EVERYWHERE)
 def _cdist(a: Spec, b: Spec, p: float, out: Spec) -> Function:
     backward = kernels.CdistGrad(p)
     has_kernel = a.shape[:-2] == b.shape[:-2] and len(a.shape) <= 3 and a.dtype == ms.float32
@@ -195,13 +167,8 @@ def _cdist(a: Spec, b: Spec, p: float, out: Spec) -> Function:
 
 
 @custom_bprop("Pdist", replaces=ON_CPU)
-def _pdist(x: Spec, out: Spec, *, attributes: Attributes) -> Function:
-    backward = kernel("PdistGrad", attributes)
-
-    def bprop(x: Tensor, out: Tensor, dout: Tensor) -> tuple:
-        return (backward(dout, x, out),)
-
-    return bprop
+def _pdist(x: Tensor, out: Tensor, dout: Tensor, *, backward: Function) -> tuple:
+    return (backward(dout, x, out),)
 
 
 @decomposition("PdistGrad")

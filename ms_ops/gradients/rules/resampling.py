@@ -26,7 +26,7 @@ from .simple import (
     zero_unless,
     zeros_like,
 )
-from .table import ON_CPU, Attributes, custom_bprop, decomposition, kernel, linear
+from .table import ON_CPU, Attributes, decomposition, kernel, linear, planned_bprop
 
 _COORDINATES = {
     number_of("ResizeLinear1D", "coordinate_transformation_mode", name): name
@@ -39,20 +39,14 @@ _ZEROS, _REFLECTION = (
     number_of("GridSampler2D", "padding_mode", name) for name in ("zeros", "reflection")
 )
 
-for _name, _forward in (
-    ("ResizeBilinearGrad", "ResizeBilinearV2"),
-    ("ResizeBicubicGrad", "ResizeBicubic"),
-    ("ResizeNearestNeighborV2Grad", "ResizeNearestNeighborV2"),
-):
 
-    def _resize(forward: str) -> Function:
-        return lambda dy, x, aligned, halves: (
-            getattr(kernels, forward)(aligned, halves),
-            dy.shape[2:],
-        )
+def _resized_by(forward: Function) -> Function:
+    return lambda dy, x, aligned, halves: (forward(aligned, halves), dy.shape[2:])
 
-    linear(_name, _resize(_forward))
 
+linear("ResizeBilinearGrad", _resized_by(kernels.ResizeBilinearV2))
+linear("ResizeBicubicGrad", _resized_by(kernels.ResizeBicubic))
+linear("ResizeNearestNeighborV2Grad", _resized_by(kernels.ResizeNearestNeighborV2))
 linear(
     "ResizeNearestNeighborGrad",
     lambda dy, size, aligned, halves: (
@@ -99,7 +93,7 @@ linear(
 )
 
 
-@custom_bprop("MirrorPad", replaces=ON_CPU)
+@planned_bprop("MirrorPad", replaces=ON_CPU)
 def _mirror_pad(x: Spec, padding: Any, out: Spec, *, attributes: Attributes) -> Function:
     pad, backward = kernel("MirrorPad", attributes), kernel("MirrorPadGrad", attributes)
 
@@ -108,7 +102,7 @@ def _mirror_pad(x: Spec, padding: Any, out: Spec, *, attributes: Attributes) -> 
 
     with_rule = in_graph(padded, 2, None)
 
-    def bprop(x: Tensor, padding: Any, out: Tensor, dout: Tensor) -> tuple:
+    def bprop(x: Tensor, padding: Any, dout: Tensor) -> tuple:
         if is_static(x):
             return (backward(dout, padding),)
         # Under dynamic shapes, the kernel declares the padded shape for its result.
@@ -131,7 +125,7 @@ def _crop(padding: Any, rank: int, in_pairs: bool) -> tuple:
     return starts, ends, tuple(max(-n, 0) for n in amounts)
 
 
-@custom_bprop(
+@planned_bprop(
     "PadV3",
     replaces=ON_CPU.wrong(1, lambda node: node.attributes["mode"] == "constant", lambda *_: False),
 )
@@ -146,7 +140,7 @@ def _pad(x: Spec, padding: Any, value: Any, out: Spec, *, attributes: Attributes
     crops = x.shape != UNKNOWN_RANK
     rank, zero = len(x.shape), Tensor(0, x.dtype)
 
-    def bprop(x: Tensor, padding: Any, value: Any, out: Tensor, dout: Tensor) -> tuple:
+    def bprop(padding: Any, dout: Tensor) -> tuple:
         if not is_constant:
             return (backward(dout, padding),)
         if crops and ops.isconstant(padding):

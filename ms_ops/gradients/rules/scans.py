@@ -22,7 +22,7 @@ from .simple import (
     zero_unless,
     zeros_like,
 )
-from .table import EVERYWHERE, ON_CPU, custom_bprop, derived
+from .table import EVERYWHERE, ON_CPU, derived, planned_bprop
 
 
 def products_of_others(x: Tensor, axis: int) -> Tensor:
@@ -47,7 +47,7 @@ def shifted(x: Tensor, axis: int, by: int, edge: float = 1.0) -> Tensor:
     return kernels.Concat(axis)((new, kept) if by > 0 else (kept, new))
 
 
-@custom_bprop("ProdExt", replaces=EVERYWHERE)
+@planned_bprop("ProdExt", replaces=EVERYWHERE)
 def _product(x: Spec, axis: Any, keeps: Any, dtype: Any, out: Spec) -> Function:
     is_whole = axis is None or x.shape == ()
     line = (
@@ -66,7 +66,7 @@ def _product(x: Spec, axis: Any, keeps: Any, dtype: Any, out: Spec) -> Function:
     else:
         exact = _first
 
-    def bprop(x: Tensor, axis: Any, keeps: bool, dtype: Any, out: Tensor, dout: Tensor) -> tuple:
+    def bprop(x: Tensor, axis: Any, keeps: bool, dout: Tensor) -> tuple:
         if is_whole:
             flat = reshape(x, (-1,))
             slopes = reshape(exact(others(stop(flat) if is_static else flat, 0), flat), shape_of(x))
@@ -96,7 +96,7 @@ def _has_a_zero(out: Tensor, x: Tensor, *_: Any) -> bool:
     return bool((x == 0).any())
 
 
-@custom_bprop("CumProd", replaces=ON_CPU.wrong(1, lambda _: False, _has_a_zero))
+@planned_bprop("CumProd", replaces=ON_CPU.wrong(1, lambda _: False, _has_a_zero))
 def _cumprod(x: Spec, axis: Any, exclusive: bool, reverse: bool, out: Spec) -> Function:
     """It is NaN where an element is 0."""
     product, count = kernels.CumProd(exclusive, reverse), kernels.CumSum(False, reverse)
@@ -105,7 +105,7 @@ def _cumprod(x: Spec, axis: Any, exclusive: bool, reverse: bool, out: Spec) -> F
     options = {"axis": axis, "exclusive": exclusive, "way": -1 if reverse else 1}
     exact = rules.in_graph(derived(_cumprod_grad, (x, x), x, **options), 2, None)
 
-    def bprop(x: Tensor, axis: int, a: bool, b: bool, out: Tensor, dout: Tensor) -> tuple:
+    def bprop(x: Tensor, axis: int, out: Tensor, dout: Tensor) -> tuple:
         is_zero = ones_where(x == 0, x)
         zeros_so_far = count(is_zero, axis)
         is_first = is_zero * ones_where(zeros_so_far == 1, x)

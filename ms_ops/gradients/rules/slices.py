@@ -14,7 +14,7 @@ from ...compat.tensors import converter, movable, zeros_like
 from ...spec import CONTINUOUS, Function, Spec
 from .indexing import scattered
 from .simple import arange, kernels, reshape, shape_of
-from .table import ON_CPU, custom_bprop, instead_of, stock
+from .table import ON_CPU, instead_of, planned_bprop, stock
 
 
 def _has_steps(node: Any) -> bool:
@@ -25,7 +25,7 @@ def _are_ones(steps: Any) -> bool:
     return isinstance(steps, (tuple, list)) and all(isinstance(n, int) and n == 1 for n in steps)
 
 
-@custom_bprop(
+@planned_bprop(
     "StridedSlice",
     replaces=ON_CPU.wrong(
         1, _has_steps, lambda out, x, begin, end, steps, *_: not _are_ones(steps)
@@ -39,19 +39,7 @@ def _slice(
     has_steps, is_empty = not _are_ones(steps), 0 in out.shape
     widen, narrow = converter(x.dtype, movable(x.dtype)), converter(movable(x.dtype), x.dtype)
 
-    def bprop(
-        x: Tensor,
-        begin: Any,
-        end: Any,
-        steps: Any,
-        a: int,
-        b: int,
-        c: int,
-        d: int,
-        e: int,
-        out: Tensor,
-        dout: Tensor,
-    ) -> tuple:
+    def bprop(x: Tensor, begin: Any, end: Any, steps: Any, dout: Tensor) -> tuple:
         if not has_steps:
             return (backward(dout, shape_of(x), begin, end, steps),)
         if is_empty:

@@ -6,7 +6,7 @@ from typing import Any
 
 from mindspore import Tensor, ops
 
-from ...spec import COMPLEX, Function, Spec
+from ...spec import COMPLEX
 from .simple import arange, gather, is_static, kernels, ones_where
 from .table import ON_CPU, custom_bprop, instead_of, linear, stock
 
@@ -17,25 +17,16 @@ linear("IRFFTDouble", lambda dy, length, axis: (kernels.IRFFTDouble(), length, a
 
 
 @custom_bprop("ComplexAbs", replaces=ON_CPU)
-def _magnitude(z: Spec, out: Spec) -> Function:
+def _magnitude(z: Tensor, out: Tensor, dout: Tensor) -> tuple:
     """The built-in rule multiplies complex numbers, which has no gradient."""
-
-    def bprop(z: Tensor, out: Tensor, dout: Tensor) -> tuple:
-        length = out + ones_where(out == 0, out)
-        return (_joined(dout * _real(z) / length, dout * _imaginary(z) / length),)
-
-    return bprop
+    length = out + ones_where(out == 0, out)
+    return (_joined(dout * _real(z) / length, dout * _imaginary(z) / length),)
 
 
 @custom_bprop("FFTShift", "IFFTShift", replaces=ON_CPU.wrong(1))
-def _shift(x: Spec, axes: Any, out: Spec, *, name: str) -> Function:
+def _shift(x: Tensor, axes: Any, out: Tensor, dout: Tensor, *, name: str) -> tuple:
     """On an axis of odd length, it shifts the wrong way."""
-    undo = kernels.IFFTShift() if name == "FFTShift" else kernels.FFTShift()
-
-    def bprop(x: Tensor, axes: Any, out: Tensor, dout: Tensor) -> tuple:
-        return (undo(dout, axes),)
-
-    return bprop
+    return ((kernels.IFFTShift() if name == "FFTShift" else kernels.FFTShift())(dout, axes),)
 
 
 _fftshift, _ifftshift = stock("ops.fftshift"), stock("ops.ifftshift")

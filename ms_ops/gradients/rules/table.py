@@ -277,42 +277,55 @@ def decomposition(*names: str, **options: Any) -> Callable[[Function], Function]
     return declare
 
 
+def _declare_bprop(
+    names: Sequence[str], declared: Function, make: Function, options: dict[str, Any]
+) -> Function:
+    """``make(specs, keywords)`` returns a bprop, and the keywords to call it with."""
+    parameters, wanted = _parameters(declared)
+    variables = dict(zip(parameters, _names(parameters.index("out"))))
+    given = ", ".join(variables.values())
+
+    def plan(name: str, attributes: Attributes, operands: tuple, result: Any) -> Function:
+        known = {**(attributes or {}), "name": name, "attributes": attributes}
+        if "backward" in wanted:
+            known["backward"] = kernel(f"{name}Grad", attributes)
+        bprop, keywords = make((*operands, result), {x: known[x] for x in wanted if x in known})
+        read = [variables.get(x, x) for x in _parameters(bprop)[0]]
+        return source.function(
+            [given, "out", "dout"],
+            f"found = bprop({', '.join([*read, *(f'{key}={key}' for key in keywords)])})",
+            f"return found + zeros({given}, out, dout)[len(found):]",
+            bprop=bprop,
+            zeros=_bprop(operands, {}),
+            **keywords,
+        )
+
+    for name in names:
+        own, needs_attributes = functools.partial(plan, name), bool({*wanted} - {"name"})
+        _declare(name, len(variables), own, needs_attributes, declared.__doc__, **options)
+    return declared
+
+
 def custom_bprop(*names: str, **options: Any) -> Callable[[Function], Function]:
-    """Decorates ``make(*operands, out)``, which sees Specs and constants and returns a bprop.
+    """Decorates ``bprop(*operands, out, dout)``, which gives the gradients of leading operands.
 
-    That returns the gradients of the leading operands, and the rest get zeros. ``make`` may also
-    name ``name`` and ``attributes``. With ``replaces``, the rule serves every graph of the
-    process, so at first order it must give what the built-in rule does, for dynamic shapes too.
+    The rest get zeros. By keyword it may take the primitive's ``name``, its ``attributes`` or any
+    one of them, and ``backward``: the kernel named ``<name>Grad``, with those attributes.
+
+    With ``replaces``, the rule serves every graph of the process, so at first order it must give
+    what the built-in rule does, for dynamic shapes too.
     """
+    return lambda bprop: _declare_bprop(names, bprop, lambda _, known: (bprop, known), options)
 
-    def declare(make: Function) -> Function:
-        parameters, wanted = _parameters(make)
-        names_given = ", ".join(_names(len(parameters) - 1))
 
-        def plan(
-            name: str, attributes: Attributes | None, operands: tuple, result: Any
-        ) -> Function:
-            known = {"name": name, "attributes": attributes}
-            return source.function(
-                [names_given, "out", "dout"],
-                f"found = bprop({names_given}, out, dout)",
-                f"return found + zeros({names_given}, out, dout)[len(found):]",
-                bprop=make(*operands, result, **{key: known[key] for key in wanted}),
-                zeros=_bprop(operands, {}),
-            )
+def planned_bprop(*names: str, **options: Any) -> Callable[[Function], Function]:
+    """As ``custom_bprop``, for ``make(*operands, out)``, which sees Specs and constants.
 
-        for name in names:
-            _declare(
-                name,
-                len(parameters) - 1,
-                functools.partial(plan, name),
-                "attributes" in wanted,
-                make.__doc__,
-                **options,
-            )
-        return make
-
-    return declare
+    It returns a bprop that names only those of the operands, ``out`` and ``dout`` that it reads.
+    """
+    return lambda make: _declare_bprop(
+        names, make, lambda specs, known: (make(*specs, **known), {}), options
+    )
 
 
 def instead_of(name: str, order: int = 1) -> Callable[[Function], Function]:
