@@ -119,6 +119,13 @@ def scaled(x, factor):
     return copy
 
 
+def quotient_and_remainder(x):
+    quotient, remainder, kept = x * 3, x * 3, x * 3
+    quotient //= 4
+    remainder %= 4
+    return (remainder + ops.stop_gradient(quotient)) * kept
+
+
 def one_helper_twice(x):
     return scaled(x, x) * scaled(x, 4)
 
@@ -128,6 +135,7 @@ def one_helper_twice(x):
     [
         (two_sums, [27, 12], [18, 12]),
         (one_of_two_copies, [-28, -6], [-28, -16]),
+        (quotient_and_remainder, [36, 27], [18, 18]),
         (one_helper_twice, [27, 12], [18, 12]),
     ],
 )
