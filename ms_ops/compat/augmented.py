@@ -6,10 +6,9 @@ either then reaches both. Pinned by tests/gradients/test_changes_in_place.py.
 
 from __future__ import annotations
 
-from typing import Any, Callable
-
 from mindspore import Parameter
 
+from ..spec import Function
 from . import source, substitutes
 from .private import IS_2_7, find
 
@@ -21,14 +20,13 @@ TABLES = {
 }
 
 
-def _out_of_place(in_place: Callable[..., Any], symbol: str) -> Callable[..., Any]:
+def _out_of_place(symbol: str) -> Function:
     return source.function(
-        ["x", "y"],
+        ["in_place", "x", "y"],
         "if isinstance(x, Parameter):",
         "    return in_place(x, y)",
         f"out = x {symbol} y",
         "return out.astype(x.dtype) if out.dtype != x.dtype and x.is_floating_point() else out",
-        in_place=substitutes.original_of(in_place),
         Parameter=Parameter,
     )
 
@@ -36,5 +34,5 @@ def _out_of_place(in_place: Callable[..., Any], symbol: str) -> Callable[..., An
 def declare() -> None:
     for symbol, table in TABLES.items():
         for _, function in table:
-            if function.__name__.endswith("_augassign"):
-                substitutes.declare(function, _out_of_place(function, symbol))
+            if any(name.startswith("Inplace") for name in function.__code__.co_names):
+                substitutes.declare(function, _out_of_place(symbol))

@@ -7,6 +7,7 @@ from typing import Any
 
 from mindspore import Tensor, ops
 
+from ...spec import Function
 from .simple import (
     exp,
     is_static,
@@ -32,7 +33,6 @@ from .table import (
     instead_of,
     is_switched_on,
     linear,
-    stock,
 )
 
 SELU_SCALE, SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
@@ -111,14 +111,11 @@ def _prelu(dy: Tensor, x: Tensor, weight: Tensor) -> tuple:
     return select(x > 0, dy, dy * slopes), sum_to(zero_unless(x <= 0, dy * x), slopes)
 
 
-_stock_logit = stock("ops.logit")
-
-
-@instead_of("ops.logit", 2)
-def logit(input: Tensor, eps: Any = None) -> Tensor:
+@instead_of("ops.logit", order=2)
+def logit(stock: Function, input: Tensor, eps: Any) -> Tensor:
     """With a dynamic axis, the kernel writes past its result."""
     if is_static(input):
-        return _stock_logit(input, eps)
+        return stock(input, eps)
     chance = input if eps is None or eps < 0 else ops.clamp(input, eps, 1 - eps)
     return log(chance / (1 - chance))
 

@@ -13,6 +13,7 @@ from mindspore import Tensor, ops
 
 from ...compat import rules
 from ...compat.tracing import TraceTime, is_traced
+from ...spec import Function
 from .scans import shifted
 from .simple import (
     absolute,
@@ -30,7 +31,9 @@ from .simple import (
     zero_unless,
     zeros_like,
 )
-from .table import instead_of, stock
+from .table import instead_of
+
+_LOG_2 = math.log(2)
 
 
 def _may_vary(x: Any) -> bool:
@@ -62,52 +65,44 @@ def _without_kink(norm: Any, x: Tensor, p: Any, axes: Any, keeps: bool, dtype: A
     return zero_unless(reshape(ops.logical_not(is_zero), shape_of(lengths)), lengths)
 
 
-_norm, _vector_norm = stock("ops.norm"), stock("ops.vector_norm")
-_matrix_norm, _std_mean = stock("ops.matrix_norm"), stock("ops.std_mean")
-
-
 @instead_of("ops.norm")
-def norm(
-    A: Tensor, ord: Any = None, dim: Any = None, keepdim: bool = False, *, dtype: Any = None
-) -> Tensor:
+def norm(stock: Function, A: Tensor, ord: Any, dim: Any, keepdim: bool, dtype: Any) -> Tensor:
     """It is NaN at a length of 0."""
     is_of_matrix = len(dim) == 2 if isinstance(dim, (tuple, list)) else dim is None and A.ndim == 2
     if is_of_matrix and not (ord is None or ord == "fro"):
-        return _norm(A, ord, dim, keepdim, dtype=dtype)
-    return _without_kink(_norm, A, ord, dim, keepdim, dtype)
+        return stock(A, ord, dim, keepdim, dtype=dtype)
+    return _without_kink(stock, A, ord, dim, keepdim, dtype)
 
 
 @instead_of("ops.vector_norm")
 def vector_norm(
-    x: Tensor, ord: Any = 2, axis: Any = None, keepdims: bool = False, *, dtype: Any = None
+    stock: Function, x: Tensor, ord: Any, axis: Any, keepdims: bool, dtype: Any
 ) -> Tensor:
     """It is NaN at a length of 0."""
-    return _without_kink(_vector_norm, x, ord, axis, keepdims, dtype)
+    return _without_kink(stock, x, ord, axis, keepdims, dtype)
 
 
 @instead_of("ops.matrix_norm")
 def matrix_norm(
-    A: Tensor, ord: Any = "fro", axis: Any = (-2, -1), keepdims: bool = False, *, dtype: Any = None
+    stock: Function, A: Tensor, ord: Any, axis: Any, keepdims: bool, dtype: Any
 ) -> Tensor:
     """It is NaN at a length of 0."""
     if ord != "fro":
-        return _matrix_norm(A, ord, axis, keepdims, dtype=dtype)
-    return _without_kink(_matrix_norm, A, ord, axis, keepdims, dtype)
+        return stock(A, ord, axis, keepdims, dtype=dtype)
+    return _without_kink(stock, A, ord, axis, keepdims, dtype)
 
 
 @instead_of("ops.std_mean")
-def std_mean(input: Tensor, axis: Any = None, ddof: Any = 0, keepdims: bool = False) -> tuple:
+def std_mean(stock: Function, input: Tensor, axis: Any, ddof: Any, keepdims: bool) -> tuple:
     """With a ``ddof`` above 1, it is NaN at a deviation of 0."""
     if ddof in (0, 1):
-        return _std_mean(input, axis, ddof, keepdims)
+        return stock(input, axis, ddof, keepdims)
     variance, mean = ops.var_mean(input, axis, ddof, keepdims)
     return _root(variance), mean
 
 
 @instead_of("method.std")
-def std_by_dim(
-    input: Tensor, dim: Any = None, *, correction: int = 0, keepdim: bool = False
-) -> Tensor:
+def std_by_dim(stock: Function, input: Tensor, dim: Any, correction: int, keepdim: bool) -> Tensor:
     """It is NaN at a deviation of 0."""
     return _root(input.var(dim, correction, keepdim))
 
@@ -119,7 +114,7 @@ def norm_layer(self: Any, x: Tensor) -> Tensor:
     return lengths if self.keep_dims else self.squeeze(lengths)
 
 
-@instead_of("nn.Moments", 2)
+@instead_of("nn.Moments", order=2)
 def moments(self: Any, x: Tensor) -> tuple:
     """The second derivative of the variance takes the mean for a constant."""
     wide = cast(x, ms.float32) if x.dtype == ms.float16 else x
@@ -131,18 +126,15 @@ def moments(self: Any, x: Tensor) -> tuple:
 
 
 @instead_of("Tensor.std")
-def std(self: Tensor, axis: Any = None, ddof: int = 0, keepdims: bool = False) -> Tensor:
+def std(stock: Function, x: Tensor, axis: Any, ddof: int, keepdims: bool) -> Tensor:
     """It is NaN at a deviation of 0."""
-    return _root(self.var(axis, ddof, keepdims))
+    return _root(x.var(axis, ddof, keepdims))
 
 
-_var_mean = stock("ops.var_mean")
-
-
-@instead_of("ops.var_mean", 2)
-def var_mean(input: Tensor, axis: Any = None, ddof: Any = 0, keepdims: bool = False) -> tuple:
+@instead_of("ops.var_mean", order=2)
+def var_mean(stock: Function, input: Tensor, axis: Any, ddof: Any, keepdims: bool) -> tuple:
     """It squares the deviation, so at equal values the second derivative is 0."""
-    variance, mean = _var_mean(input, axis, ddof, keepdims)
+    variance, mean = stock(input, axis, ddof, keepdims)
     axes = () if axis is None else axis
     centred = input - ops.mean(input, axes, True)
     squares = reshape(add_up(centred * centred, axes), shape_of(variance))
@@ -155,39 +147,25 @@ def rmse_loss(self: Any, logits: Tensor, label: Tensor) -> Tensor:
     return _root(self.MSELoss(logits, label))
 
 
-def _lp_pool(
-    pool: Any, x: Tensor, p: float, size: Any, area: int, stride: Any, ceil: bool
-) -> Tensor:
+def _lp_pool(pool: Any, x: Tensor, p: float, size: Any, stride: Any, ceil: bool) -> Tensor:
+    area = size ** (x.ndim - 2) if isinstance(size, int) else size[0] * size[1]
     sums = pool(x.pow(float(p)), size, size if stride is None else stride, 0, ceil) * area
     return sums if p == 1 else _root(sums, float(p))
 
 
-_lp_pool1d, _lp_pool2d = stock("ops.lp_pool1d"), stock("ops.lp_pool2d")
-
-
 @instead_of("ops.lp_pool1d")
-def lp_pool1d(
-    x: Tensor, norm_type: float, kernel_size: int, stride: Any = None, ceil_mode: bool = False
-) -> Tensor:
+def lp_pool1d(stock: Function, x: Tensor, p: float, size: int, stride: Any, ceil: bool) -> Tensor:
     """On a window of zeros it is 0 or NaN."""
-    value, rows = (
-        _lp_pool1d(stop(x), norm_type, kernel_size, stride, ceil_mode),
-        reshape(x, (-1,) + x.shape[-2:]),
-    )
-    twin = _lp_pool(ops.avg_pool1d, rows, norm_type, kernel_size, kernel_size, stride, ceil_mode)
+    value = stock(stop(x), p, size, stride, ceil)
+    twin = _lp_pool(ops.avg_pool1d, reshape(x, (-1,) + x.shape[-2:]), p, size, stride, ceil)
     return with_slope_of(value, reshape(twin, shape_of(value)))
 
 
 @instead_of("ops.lp_pool2d")
-def lp_pool2d(
-    x: Tensor, norm_type: float, kernel_size: Any, stride: Any = None, ceil_mode: bool = False
-) -> Tensor:
+def lp_pool2d(stock: Function, x: Tensor, p: float, size: Any, stride: Any, ceil: bool) -> Tensor:
     """On a window of zeros it is 0 or NaN."""
-    value = _lp_pool2d(stop(x), norm_type, kernel_size, stride, ceil_mode)
-    area = kernel_size**2 if isinstance(kernel_size, int) else kernel_size[0] * kernel_size[1]
-    return with_slope_of(
-        value, _lp_pool(ops.avg_pool2d, x, norm_type, kernel_size, area, stride, ceil_mode)
-    )
+    value = stock(stop(x), p, size, stride, ceil)
+    return with_slope_of(value, _lp_pool(ops.avg_pool2d, x, p, size, stride, ceil))
 
 
 def _clipping(squares: Tensor, limit: Any) -> Tensor:
@@ -197,13 +175,10 @@ def _clipping(squares: Tensor, limit: Any) -> Tensor:
     return limit * ops.rsqrt(larger + ones_where(larger == 0, larger))
 
 
-_clip_by_global_norm = stock("ops.clip_by_global_norm")
-
-
 @instead_of("ops.clip_by_global_norm")
-def clip_by_global_norm(x: Any, clip_norm: float = 1.0, use_norm: Any = None) -> Any:
+def clip_by_global_norm(stock: Function, x: Any, clip_norm: float, use_norm: Any) -> Any:
     """It is NaN at a length of 0."""
-    clipped = _clip_by_global_norm(x, clip_norm, use_norm)
+    clipped = stock(x, clip_norm, use_norm)
     if isinstance(x, Tensor):
         return with_slope_of(clipped, x * cast(_clipping(add_up(x * x, ()), clip_norm), x.dtype))
     factor = _clipping(sum([cast(add_up(part * part, ()), ms.float32) for part in x]), clip_norm)
@@ -218,7 +193,7 @@ def _axis_of(primitive: Any) -> Any:
 
 
 @instead_of("clipping._old_norm")
-def length_to_clip(norm_type: float, x: Tensor) -> Tensor:
+def length_to_clip(stock: Function, norm_type: float, x: Tensor) -> Tensor:
     """It is NaN at a length of 0."""
     return _root((x**norm_type).sum(), norm_type)
 
@@ -241,29 +216,23 @@ def _log_add_exp(a: Tensor, b: Tensor) -> Tensor:
     return peak + log(total + ones_where(total == 0, total))
 
 
-_logaddexp, _logaddexp2 = stock("ops.logaddexp"), stock("ops.logaddexp2")
-
-
-@instead_of("ops.logaddexp", 2)
-def logaddexp(input: Tensor, other: Tensor) -> Tensor:
+@instead_of("ops.logaddexp", order=2)
+def logaddexp(stock: Function, input: Tensor, other: Tensor) -> Tensor:
     """At equal operands the second derivative is wrong."""
-    return with_slope_of(_logaddexp(input, other), _log_add_exp(input, other))
+    return with_slope_of(stock(input, other), _log_add_exp(input, other))
 
 
-@instead_of("ops.logaddexp2", 2)
-def logaddexp2(input: Tensor, other: Tensor) -> Tensor:
+@instead_of("ops.logaddexp2", order=2)
+def logaddexp2(stock: Function, input: Tensor, other: Tensor) -> Tensor:
     """At equal operands the second derivative is wrong."""
     twin = _log_add_exp(input * _LOG_2, other * _LOG_2) / _LOG_2
-    return with_slope_of(_logaddexp2(input, other), twin)
+    return with_slope_of(stock(input, other), twin)
 
 
-_LOG_2, _logcumsumexp = math.log(2), stock("ops.logcumsumexp")
-
-
-@instead_of("ops.logcumsumexp", 2)
-def logcumsumexp(input: Tensor, axis: int) -> Tensor:
+@instead_of("ops.logcumsumexp", order=2)
+def logcumsumexp(stock: Function, input: Tensor, axis: int) -> Tensor:
     """The third derivative is NaN."""
-    value, twin, reach = _logcumsumexp(input, axis), input, 1
+    value, twin, reach = stock(input, axis), input, 1
     if not (is_static(input) and input.ndim):
         return value
     while reach < input.shape[axis]:
@@ -281,51 +250,43 @@ def log_sigmoid_layer(self: Any, input_x: Tensor) -> Tensor:
     return with_slope_of(-log(exp(-stop(input_x)) + 1), _log_sigmoid(input_x))
 
 
-_logsigmoid = stock("ops.logsigmoid")
-
-
 @instead_of("ops.logsigmoid")
-def logsigmoid(x: Tensor) -> Tensor:
+def logsigmoid(stock: Function, x: Tensor) -> Tensor:
     """It is NaN far below 0."""
-    return with_slope_of(_logsigmoid(stop(x)), _log_sigmoid(x))
+    return with_slope_of(stock(stop(x)), _log_sigmoid(x))
 
 
 def _reduced(losses: Tensor, reduction: str) -> Tensor:
     return losses.mean() if reduction == "mean" else losses.sum() if reduction == "sum" else losses
 
 
-_huber_loss = stock("ops.huber_loss")
-
-
-@instead_of("ops.huber_loss", 2)
+@instead_of("ops.huber_loss", order=2)
 def huber_loss(
-    input: Tensor, target: Tensor, reduction: str = "mean", delta: float = 1.0
+    stock: Function, input: Tensor, target: Tensor, reduction: str, delta: float
 ) -> Tensor:
     """At an error of 0 the second derivative is 0."""
-    value, error = _huber_loss(input, target, reduction, delta), input - target
+    value, error = stock(input, target, reduction, delta), input - target
     losses = select(
         absolute(error) < delta, error * error / 2, (absolute(error) - delta / 2) * delta
     )
     return with_slope_of(value, cast(_reduced(losses, reduction), value.dtype))
 
 
-_ctc_loss = stock("ops.ctc_loss")
-
-
 @instead_of("ops.ctc_loss")
 def ctc_loss(
+    stock: Function,
     log_probs: Tensor,
     targets: Tensor,
     input_lengths: Any,
     target_lengths: Any,
-    blank: int = 0,
-    reduction: str = "mean",
-    zero_infinity: bool = False,
+    blank: int,
+    reduction: str,
+    zero_infinity: bool,
 ) -> tuple:
     """It is right only behind a ``log_softmax``."""
     labels = targets, input_lengths, target_lengths, blank
     if reduction not in ("mean", "sum", "none"):
-        return _ctc_loss(log_probs, *labels, reduction, zero_infinity)
+        return stock(log_probs, *labels, reduction, zero_infinity)
     # Each path takes one class at each time, so a shift of one time's classes shifts the loss.
     times = reshape(ops.arange(0, shape_of(log_probs)[0]), (-1, 1, 1))
     ends = input_lengths if isinstance(input_lengths, Tensor) else Tensor(input_lengths)
@@ -333,7 +294,7 @@ def ctc_loss(
     read = zero_unless(is_read, log_probs)
     peaks = ops.amax(stop(read), 2, True)
     shifts = peaks + log(ops.sum(exp(read - peaks), 2, True))
-    losses, log_alpha = _ctc_loss(read - shifts, *labels, "none", zero_infinity)
+    losses, log_alpha = stock(read - shifts, *labels, "none", zero_infinity)
     shifts = zero_unless(is_read[:, :, :1], shifts)
     total = ops.sum(shifts, (0, 2))
     losses = losses - (zero_unless(losses != 0, total) if zero_infinity else total)
@@ -344,74 +305,61 @@ def ctc_loss(
 
 # Operands that get the gradient 0.
 
-_with_logits = stock("ops.binary_cross_entropy_with_logits")
-
 
 @instead_of("ops.binary_cross_entropy_with_logits")
 def binary_cross_entropy_with_logits(
-    input: Tensor,
-    target: Tensor,
-    weight: Any = None,
-    pos_weight: Any = None,
-    reduction: str = "mean",
+    stock: Function, input: Tensor, target: Tensor, weight: Any, pos_weight: Any, reduction: str
 ) -> Tensor:
     """The weights get 0."""
     if not (_may_vary(weight) or _may_vary(pos_weight)):
-        return _with_logits(input, target, weight, pos_weight, reduction)
+        return stock(input, target, weight, pos_weight, reduction)
     positive = target if pos_weight is None else target * pos_weight
     losses = -positive * _log_sigmoid(input) - (1 - target) * _log_sigmoid(-input)
-    value = _with_logits(input, target, weight, pos_weight, reduction)
+    value = stock(input, target, weight, pos_weight, reduction)
     return with_slope_of(value, _reduced(losses if weight is None else losses * weight, reduction))
-
-
-_binary = stock("ops.binary_cross_entropy")
 
 
 @instead_of("ops.binary_cross_entropy")
 def binary_cross_entropy(
-    logits: Tensor, labels: Tensor, weight: Any = None, reduction: str = "mean"
+    stock: Function, logits: Tensor, labels: Tensor, weight: Any, reduction: str
 ) -> Tensor:
     """The weight gets 0."""
     if not _may_vary(weight):
-        return _binary(logits, labels, weight, reduction)
-    return _reduced(_binary(logits, labels, None, "none") * weight, reduction)
-
-
-_multi_margin = stock("ops.multi_margin_loss")
+        return stock(logits, labels, weight, reduction)
+    return _reduced(stock(logits, labels, None, "none") * weight, reduction)
 
 
 @instead_of("ops.multi_margin_loss")
 def multi_margin_loss(
+    stock: Function,
     input: Tensor,
     target: Tensor,
-    p: int = 1,
-    margin: float = 1,
-    weight: Any = None,
-    reduction: str = "mean",
+    p: int,
+    margin: float,
+    weight: Any,
+    reduction: str,
 ) -> Tensor:
     """The weight gets 0."""
     if not _may_vary(weight):
-        return _multi_margin(input, target, p, margin, weight, reduction)
-    losses = _multi_margin(input, target, p, margin, None, "none")
+        return stock(input, target, p, margin, weight, reduction)
+    losses = stock(input, target, p, margin, None, "none")
     return _reduced(losses * ops.gather(weight, target, 0), reduction)
-
-
-_batch_norm = stock("ops.batch_norm")
 
 
 @instead_of("ops.batch_norm")
 def batch_norm(
+    stock: Function,
     input_x: Tensor,
     running_mean: Tensor,
     running_var: Tensor,
     weight: Tensor,
     bias: Tensor,
-    training: bool = False,
-    momentum: float = 0.1,
-    eps: float = 1e-5,
+    training: bool,
+    momentum: float,
+    eps: float,
 ) -> Tensor:
     """Out of training, the mean and the variance get 0."""
-    value = _batch_norm(input_x, running_mean, running_var, weight, bias, training, momentum, eps)
+    value = stock(input_x, running_mean, running_var, weight, bias, training, momentum, eps)
     if training or not (_may_vary(running_mean) or _may_vary(running_var)):
         return value
     shape = (-1,) + (1,) * (input_x.ndim - 2)
@@ -420,49 +368,35 @@ def batch_norm(
     return with_slope_of(value, cast(twin, value.dtype))
 
 
-_index_fill = stock("ops.index_fill")
-
-
 @instead_of("ops.index_fill")
-def index_fill(x: Tensor, axis: Any, index: Tensor, value: Any) -> Tensor:
+def index_fill(stock: Function, x: Tensor, axis: Any, index: Tensor, value: Any) -> Tensor:
     """It is wrong for a value that is a tensor."""
     if not (_may_vary(value) and _is_real(x)):
-        return _index_fill(x, axis, index, value)
-    is_filled = _index_fill(stop(zeros_like(x)), axis, index, 1.0) == 1
+        return stock(x, axis, index, value)
+    is_filled = stock(stop(zeros_like(x)), axis, index, 1.0) == 1
     return select(is_filled, zeros_like(x) + value, x)
-
-
-_diag, _diag_part = stock("ops.matrix_diag"), stock("ops.matrix_diag_part")
 
 
 @instead_of("ops.matrix_diag")
 def matrix_diag(
-    x: Tensor,
-    k: Any = 0,
-    num_rows: Any = -1,
-    num_cols: Any = -1,
-    padding_value: Any = 0,
-    align: str = "RIGHT_LEFT",
+    stock: Function, x: Tensor, k: Any, num_rows: Any, num_cols: Any, padding_value: Any, align: str
 ) -> Tensor:
     """The padding value gets 0."""
     if not _may_vary(padding_value):
-        return _diag(x, k, num_rows, num_cols, padding_value, align)
+        return stock(x, k, num_rows, num_cols, padding_value, align)
     zero = stop(zeros_like(padding_value))
-    is_padding = _diag(stop(zeros_like(x)), k, num_rows, num_cols, zero + 1, align)
-    return _diag(x, k, num_rows, num_cols, zero, align) + is_padding * padding_value
+    is_padding = stock(stop(zeros_like(x)), k, num_rows, num_cols, zero + 1, align)
+    return stock(x, k, num_rows, num_cols, zero, align) + is_padding * padding_value
 
 
 @instead_of("ops.matrix_diag_part")
-def matrix_diag_part(x: Tensor, k: Any, padding_value: Any, align: str = "RIGHT_LEFT") -> Tensor:
+def matrix_diag_part(stock: Function, x: Tensor, k: Any, padding_value: Any, align: str) -> Tensor:
     """The padding value gets 0."""
     if not _may_vary(padding_value):
-        return _diag_part(x, k, padding_value, align)
+        return stock(x, k, padding_value, align)
     zero = stop(zeros_like(padding_value))
-    is_padding = _diag_part(stop(zeros_like(x)), k, zero + 1, align)
-    return _diag_part(x, k, zero, align) + is_padding * padding_value
-
-
-_iou = stock("ops.iou")
+    is_padding = stock(stop(zeros_like(x)), k, zero + 1, align)
+    return stock(x, k, zero, align) + is_padding * padding_value
 
 
 def _area(low: Tensor, high: Tensor) -> Tensor:
@@ -471,19 +405,17 @@ def _area(low: Tensor, high: Tensor) -> Tensor:
 
 
 @instead_of("ops.iou")
-def iou(anchor_boxes: Tensor, gt_boxes: Tensor, mode: str = "iou") -> Tensor:
+def iou(stock: Function, anchor_boxes: Tensor, gt_boxes: Tensor, mode: str) -> Tensor:
     """It is 0."""
     anchors, truths = anchor_boxes.expand_dims(0), gt_boxes.expand_dims(1)
     lows, highs = (anchors[..., :2], truths[..., :2]), (anchors[..., 2:], truths[..., 2:])
     common, whole = _area(ops.maximum(*lows), ops.minimum(*highs)), _area(lows[1], highs[1])
     if mode == "iou":
         whole = whole + _area(lows[0], highs[0]) - common
-    return with_slope_of(_iou(anchor_boxes, gt_boxes, mode), common / (whole + 1e-10))
+    return with_slope_of(stock(anchor_boxes, gt_boxes, mode), common / (whole + 1e-10))
 
 
 # Operands of which a part is unused, or is used twice.
-
-_cholesky_inverse, _cholesky_solve = stock("ops.cholesky_inverse"), stock("ops.cholesky_solve")
 
 
 def _squared_factor(x: Tensor, upper: bool) -> Tensor:
@@ -492,19 +424,19 @@ def _squared_factor(x: Tensor, upper: bool) -> Tensor:
 
 
 @instead_of("ops.cholesky_inverse")
-def cholesky_inverse(input_x: Tensor, upper: bool = False) -> Tensor:
+def cholesky_inverse(stock: Function, input_x: Tensor, upper: bool) -> Tensor:
     """It is wrong."""
     twin = ops.inverse(_squared_factor(input_x, upper))
-    return with_slope_of(_cholesky_inverse(input_x, upper), twin)
+    return with_slope_of(stock(input_x, upper), twin)
 
 
 @instead_of("ops.cholesky_solve")
-def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor:
+def cholesky_solve(stock: Function, input: Tensor, input2: Tensor, upper: bool) -> Tensor:
     """It is wrong in the factor."""
     twin = ops.matmul(
         ops.inverse(_squared_factor(ops.triu(input2) if upper else ops.tril(input2), upper)), input
     )
-    return with_slope_of(_cholesky_solve(input, input2, upper), twin)
+    return with_slope_of(stock(input, input2, upper), twin)
 
 
 def _with_repeats(scatter: Any, sign: int, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
@@ -519,19 +451,20 @@ def _with_repeats(scatter: Any, sign: int, x: Tensor, indices: Tensor, updates: 
     return with_slope_of(scatter(x, indices, updates), twin)
 
 
-_scatter_mul, _scatter_div = stock("ops.tensor_scatter_mul"), stock("ops.tensor_scatter_div")
-
-
 @instead_of("ops.tensor_scatter_mul")
-def tensor_scatter_mul(input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+def tensor_scatter_mul(
+    stock: Function, input_x: Tensor, indices: Tensor, updates: Tensor
+) -> Tensor:
     """It is wrong at a repeated index."""
-    return _with_repeats(_scatter_mul, 1, input_x, indices, updates)
+    return _with_repeats(stock, 1, input_x, indices, updates)
 
 
 @instead_of("ops.tensor_scatter_div")
-def tensor_scatter_div(input_x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+def tensor_scatter_div(
+    stock: Function, input_x: Tensor, indices: Tensor, updates: Tensor
+) -> Tensor:
     """It is wrong at a repeated index."""
-    return _with_repeats(_scatter_div, -1, input_x, indices, updates)
+    return _with_repeats(stock, -1, input_x, indices, updates)
 
 
 # Changes in place whose result has no gradient.
@@ -555,31 +488,12 @@ _refusal = _Refusal("ms_ops_refusal")
 _refused_in_graph = rules.in_graph(_refuse_change, 2, None)
 
 
-def _refused(result: Tensor, x: Tensor, rows: Tensor) -> Tensor:
-    return _refused_in_graph(result, x, rows) if is_traced() else _refused_eagerly(result, x, rows)
-
-
 def _refused_eagerly(result: Tensor, x: Tensor, rows: Tensor) -> Tensor:
     return rules.when_eager(lambda *_: rules.copied(result), _refuse_change)(x, rows)
 
 
-_inplace_add, _inplace_sub = stock("ops.inplace_add"), stock("ops.inplace_sub")
-_inplace_update = stock("ops.inplace_update")
-
-
-@instead_of("ops.inplace_add")
-def inplace_add(x: Tensor, v: Tensor, indices: Any) -> Tensor:
+@instead_of("ops.inplace_add", "ops.inplace_sub", "ops.inplace_update")
+def change_rows(stock: Function, x: Tensor, rows: Tensor, indices: Any) -> Tensor:
     """It is 0, and here it raises."""
-    return _refused(_inplace_add(x, v, indices), x, v)
-
-
-@instead_of("ops.inplace_sub")
-def inplace_sub(x: Tensor, v: Tensor, indices: Any) -> Tensor:
-    """It is 0, and here it raises."""
-    return _refused(_inplace_sub(x, v, indices), x, v)
-
-
-@instead_of("ops.inplace_update")
-def inplace_update(x: Tensor, v: Tensor, indices: Any) -> Tensor:
-    """It is 0, and here it raises."""
-    return _refused(_inplace_update(x, v, indices), x, v)
+    result = stock(x, rows, indices)
+    return _refused_in_graph(result, x, rows) if is_traced() else _refused_eagerly(result, x, rows)

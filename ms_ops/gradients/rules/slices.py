@@ -14,7 +14,7 @@ from ...compat.tensors import converter, movable, zeros_like
 from ...spec import CONTINUOUS, Function, Spec
 from .indexing import scattered
 from .simple import arange, kernels, reshape, shape_of
-from .table import ON_CPU, instead_of, planned_bprop, stock
+from .table import ON_CPU, instead_of, planned_bprop
 
 
 def _has_steps(node: Any) -> bool:
@@ -95,74 +95,54 @@ def _in_the_mirror(x: Tensor, index: Any) -> tuple:
     return axes, forwards
 
 
-_read = stock("indexing._tensor_getitem_origin")
-_read_slice = stock("indexing.tensor_index_by_slice")
-_read_tuple = stock("indexing.tensor_index_by_tuple")
-
-
 @instead_of("indexing._tensor_getitem_origin")
-def read(self: Tensor, index: Any) -> Tensor:
+def read(stock: Function, x: Tensor, index: Any) -> Tensor:
     """With a step other than 1, as in ``x[::-1]``, it is 0 or wrong, or it raises."""
     has_step = any(isinstance(x, slice) and x.step not in (None, 1) for x in _as_tuple(index))
     if not has_step:
-        return _read(self, index)
+        return stock(x, index)
     with observed_by(None):
-        axes, index = _in_the_mirror(self, index)
-        self = ops.flip(self, axes) if axes else self
-        result = _read(self, index)
-        if not (rules.needs_gradient(self) and self.dtype in CONTINUOUS and result.size):
+        axes, index = _in_the_mirror(x, index)
+        x = ops.flip(x, axes) if axes else x
+        result = stock(x, index)
+        if not (rules.needs_gradient(x) and x.dtype in CONTINUOUS and result.size):
             return result
         # MindSpore launches that slice from C++, where no rule can be put in.
-        positions = _read(reshape(ops.arange(self.size, dtype=ms.int64), self.shape), index)
-        twin = ops.gather_nd(reshape(self, (-1,)), reshape(positions, (-1, 1)))
+        positions = stock(reshape(ops.arange(x.size, dtype=ms.int64), x.shape), index)
+        twin = ops.gather_nd(reshape(x, (-1,)), reshape(positions, (-1, 1)))
         return rules.with_slope_of(result, reshape(twin, result.shape))
 
 
 @instead_of("indexing.tensor_index_by_tuple")
-def read_tuple(data: Tensor, tuple_index: Any) -> Tensor:
+def read_tuple(stock: Function, data: Tensor, tuple_index: Any) -> Tensor:
     """With a cut on one axis and a reversal on another, the slice itself is not reversed."""
     axes, forwards = _in_the_mirror(data, tuple_index)
-    return _read_tuple(ops.flip(data, axes) if axes else data, forwards)
+    return stock(ops.flip(data, axes) if axes else data, forwards)
 
 
 @instead_of("indexing.tensor_index_by_slice")
-def read_slice(data: Tensor, slice_index: Any) -> Tensor:
+def read_slice(stock: Function, data: Tensor, slice_index: Any) -> Tensor:
     """With a negative step that starts past the end, it reads outside the tensor."""
     axes, forwards = _in_the_mirror(data, slice_index)
-    return _read_slice(ops.flip(data, axes), forwards[0]) if axes else _read_slice(data, forwards)
+    return stock(ops.flip(data, axes), forwards[0]) if axes else stock(data, forwards)
 
 
-def _assigned_forwards(assign: Function, x: Tensor, index: Any, value: Any) -> Any:
+@instead_of("indexing._tensor_setitem_origin", "indexing.tensor_setitem_by_slice")
+def assign(stock: Function, x: Tensor, index: Any, value: Any) -> Any:
+    """With a negative step, the assignment itself is wrong or raises."""
     axes, forwards = _in_the_mirror(x, index)
     if not axes:
-        return assign(x, index, value)
+        return stock(x, index, value)
     mirror = ops.flip(x, axes)
     mirror[forwards] = value
     return ops.flip(mirror, axes)
 
 
-_assign = stock("indexing._tensor_setitem_origin")
-_assign_slice = stock("indexing.tensor_setitem_by_slice")
-_assign_tuple = stock("indexing.tensor_setitem_by_tuple_with_tensor")
-
-
-@instead_of("indexing._tensor_setitem_origin")
-def assign(self: Tensor, index: Any, value: Any) -> Any:
-    """With a negative step, the assignment itself is wrong or raises."""
-    return _assigned_forwards(_assign, self, index, value)
-
-
-@instead_of("indexing.tensor_setitem_by_slice")
-def assign_slice(self: Tensor, index: Any, value: Any) -> Any:
-    """With a negative step, the assignment itself is wrong or raises."""
-    return _assigned_forwards(_assign_slice, self, index, value)
-
-
 @instead_of("indexing.tensor_setitem_by_tuple_with_tensor")
-def assign_tuple(data: Tensor, tuple_index: Any, value: Any) -> Any:
+def assign_tuple(stock: Function, data: Tensor, tuple_index: Any, value: Any) -> Any:
     """With a negative step, the assignment itself is wrong or raises."""
     are_slices = [isinstance(item, slice) for item in tuple_index[1:]]
     if are_slices and all(are_slices) and isinstance(tuple_index[0], int):
         # This keeps clear of TensorCopySlices, whose gradient has an axis too many.
         tuple_index = tuple_index + (Ellipsis,)
-    return _assigned_forwards(_assign_tuple, data, tuple_index, value)
+    return assign(stock, data, tuple_index, value)

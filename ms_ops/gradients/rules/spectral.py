@@ -6,9 +6,9 @@ from typing import Any
 
 from mindspore import Tensor, ops
 
-from ...spec import COMPLEX
+from ...spec import COMPLEX, Function
 from .simple import arange, gather, is_static, kernels, ones_where
-from .table import ON_CPU, custom_bprop, instead_of, linear, stock
+from .table import ON_CPU, custom_bprop, instead_of, linear
 
 _joined, _real, _imaginary = ops.Complex(), ops.Real(), ops.Imag()
 
@@ -29,9 +29,6 @@ def _shift(x: Tensor, axes: Any, out: Tensor, dout: Tensor, *, name: str) -> tup
     return ((kernels.IFFTShift() if name == "FFTShift" else kernels.FFTShift())(dout, axes),)
 
 
-_fftshift, _ifftshift = stock("ops.fftshift"), stock("ops.ifftshift")
-
-
 def _rolled(x: Tensor, dim: Any, direction: int) -> Tensor:
     for axis in range(x.ndim) if dim is None else (dim,) if isinstance(dim, int) else dim:
         length = x.shape[axis]
@@ -39,16 +36,16 @@ def _rolled(x: Tensor, dim: Any, direction: int) -> Tensor:
     return x
 
 
-@instead_of("ops.fftshift", 2)
-def fftshift(input: Tensor, dim: Any = None) -> Tensor:
+@instead_of("ops.fftshift", order=2)
+def fftshift(stock: Function, input: Tensor, dim: Any) -> Tensor:
     """With a dynamic axis, the shift itself is wrong from the second run on."""
-    return _fftshift(input, dim) if is_static(input) else _rolled(input, dim, 1)
+    return stock(input, dim) if is_static(input) else _rolled(input, dim, 1)
 
 
-@instead_of("ops.ifftshift", 2)
-def ifftshift(input: Tensor, dim: Any = None) -> Tensor:
+@instead_of("ops.ifftshift", order=2)
+def ifftshift(stock: Function, input: Tensor, dim: Any) -> Tensor:
     """With a dynamic axis, the shift itself is wrong from the second run on."""
-    return _ifftshift(input, dim) if is_static(input) else _rolled(input, dim, -1)
+    return stock(input, dim) if is_static(input) else _rolled(input, dim, -1)
 
 
 def _conjugate(z: Tensor) -> Tensor:
@@ -60,52 +57,31 @@ def _other_way(norm: Any) -> str:
     return "backward" if norm == "forward" else "ortho" if norm == "ortho" else "forward"
 
 
-_rfft = stock("ops.rfft")
-
-
-@instead_of("ops.rfft", 2)
-def rfft(input: Tensor, n: Any = None, dim: int = -1, norm: Any = None) -> Tensor:
+@instead_of("ops.rfft", order=2)
+def rfft(stock: Function, input: Tensor, n: Any, dim: int, norm: Any) -> Tensor:
     """Along a dynamic axis, the transform itself is wrong."""
-    return _rfft(input, input.shape[dim] if n is None else n, dim, norm)
+    return stock(input, input.shape[dim] if n is None else n, dim, norm)
 
 
-@instead_of("ops.hfft")
-def hfft(input: Tensor, n: Any = None, dim: int = -1, norm: Any = None) -> Tensor:
-    """It is wrong, and on a CPU so is the transform itself from one call to the next."""
-    return ops.irfft(_conjugate(input), n, dim, _other_way(norm))
+def _declare_hermitian(suffix: str) -> None:
+    to_real, from_real = getattr(ops, f"irfft{suffix}"), getattr(ops, f"rfft{suffix}")
+
+    @instead_of(f"ops.hfft{suffix}")
+    def hfft(stock: Function, x: Tensor, sizes: Any, dim: Any, norm: Any) -> Tensor:
+        """It is wrong, and on a CPU so is the transform itself from one call to the next."""
+        return to_real(_conjugate(x), sizes, dim, _other_way(norm))
+
+    @instead_of(f"ops.ihfft{suffix}")
+    def ihfft(stock: Function, x: Tensor, sizes: Any, dim: Any, norm: Any) -> Tensor:
+        """It is wrong, and on a CPU so is the transform itself from one call to the next."""
+        return _conjugate(from_real(x, sizes, dim, _other_way(norm)))
 
 
-@instead_of("ops.hfft2")
-def hfft2(input: Tensor, s: Any = None, dim: Any = (-2, -1), norm: Any = None) -> Tensor:
-    """It is wrong, and on a CPU so is the transform itself from one call to the next."""
-    return ops.irfft2(_conjugate(input), s, dim, _other_way(norm))
-
-
-@instead_of("ops.hfftn")
-def hfftn(input: Tensor, s: Any = None, dim: Any = None, norm: Any = None) -> Tensor:
-    """It is wrong, and on a CPU so is the transform itself from one call to the next."""
-    return ops.irfftn(_conjugate(input), s, dim, _other_way(norm))
-
-
-@instead_of("ops.ihfft")
-def ihfft(input: Tensor, n: Any = None, dim: int = -1, norm: Any = None) -> Tensor:
-    """It is wrong, and on a CPU so is the transform itself from one call to the next."""
-    return _conjugate(ops.rfft(input, n, dim, _other_way(norm)))
-
-
-@instead_of("ops.ihfft2")
-def ihfft2(input: Tensor, s: Any = None, dim: Any = (-2, -1), norm: Any = None) -> Tensor:
-    """It is wrong, and on a CPU so is the transform itself from one call to the next."""
-    return _conjugate(ops.rfft2(input, s, dim, _other_way(norm)))
-
-
-@instead_of("ops.ihfftn")
-def ihfftn(input: Tensor, s: Any = None, dim: Any = None, norm: Any = None) -> Tensor:
-    """It is wrong, and on a CPU so is the transform itself from one call to the next."""
-    return _conjugate(ops.rfftn(input, s, dim, _other_way(norm)))
+for _suffix in ("", "2", "n"):
+    _declare_hermitian(_suffix)
 
 
 @instead_of("ops.polar")
-def polar(abs: Tensor, angle: Tensor) -> Tensor:
+def polar(stock: Function, abs: Tensor, angle: Tensor) -> Tensor:
     """It is wrong."""
     return _joined(abs * ops.cos(angle), abs * ops.sin(angle))

@@ -328,28 +328,23 @@ def planned_bprop(*names: str, **options: Any) -> Callable[[Function], Function]
     )
 
 
-def instead_of(name: str, order: int = 1) -> Callable[[Function], Function]:
+def instead_of(*names: str, order: int = 1) -> Callable[[Function], Function]:
     """Decorates what our gradients call in place of a function that MindSpore writes in Python.
 
-    It has that function's arguments and values. From ``order`` on, the function's own derivative
-    is wrong somewhere, as the first paragraph of the docstring says.
+    It gets that function as ``stock``, and then each of its arguments, and gives the same values.
+    For a Cell it is a ``construct``. From ``order`` on, the function's own derivative is wrong
+    somewhere, as the docstring says.
     """
 
-    def declare(substitute: Function) -> Function:
-        function = stock(name, substitutable=True)
-        if function:
-            substitutes.declare(function, substitute)
-            fault = inspect.cleandoc(str(substitute.__doc__))
-            CORRECTIONS[name] = Correction(fault, order, function, substitute)
-        return substitute
+    def declare(ours: Function) -> Function:
+        for name in names:
+            if function := substitutes.function_named(name):
+                substitutes.declare(function, ours)
+                fault = inspect.cleandoc(str(ours.__doc__))
+                CORRECTIONS[name] = Correction(fault, order, function, ours)
+        return ours
 
     return declare
-
-
-def stock(name: str, substitutable: bool = False) -> Any:
-    """MindSpore's function ``ops.norm``, say, as it is without ms_ops. None if there is none."""
-    function = substitutes.function_named(name)
-    return function if substitutable or not function else substitutes.original_of(function)
 
 
 def kernel(name: str, attributes: Attributes, **changes: Any) -> Any:

@@ -47,12 +47,11 @@ def _with_rule(correction: Correction, primitive: Any, operands: Any, result: An
 
 
 def _chooser(correction: Correction) -> Function:
-    original = substitutes.original_of(correction.replaced)
-
     def call(*arguments: Any, **keywords: Any) -> Any:
         # Only a tape is differentiated twice.
         applies = autograd.is_recording_for_us() and (correction.order == 1 or observer())
-        return (correction.ours if applies else original)(*arguments, **keywords)
+        chosen = substitutes.substitute_for if applies else substitutes.original_of
+        return chosen(correction.replaced)(*arguments, **keywords)
 
     return call
 
