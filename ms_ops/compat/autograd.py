@@ -12,20 +12,19 @@ import threading
 import time
 import traceback
 from collections.abc import Hashable, Iterator, Sequence
-from typing import Any, Callable, NamedTuple
+from typing import Any, NamedTuple
 
 import mindspore as ms
 from mindspore import Tensor, ops
 
+from ..spec import Function
 from .eager import is_recording
 from .patches import Patch, Patches
-from .private import find
+from .private import EagerExecutor, Jit, eager_executor, find
 
 _FEATURE = "nested gradients in PyNative mode"
 _Grad = find("mindspore.ops.composite:_Grad", _FEATURE)
 _GRAD_FUNCTIONS = find("mindspore.ops.function.grad:grad_func", _FEATURE)
-_Jit = find(f"{ms.jit.__module__}:_JitExecutor", _FEATURE)
-_executor = find("mindspore.ops.primitive:_pynative_executor", _FEATURE)
 # (positions, weights, gradients) -> the result under return_ids.
 with_ids = find("mindspore.ops.composite.base:_combine_with_ids", _FEATURE)
 # The base class of a function with a backward rule in Python.
@@ -33,8 +32,6 @@ Differentiable = find("mindspore.common._grad_function:_Function", "eager gradie
 # Whether mindspore.vjp keeps its forward pass for its pullback. Older releases run it again.
 VJP_RECORDS = hasattr(_GRAD_FUNCTIONS, "_pynative_func_grad_forward")
 _RECORDER = "_pynative_func_grad_forward" if VJP_RECORDS else "_pynative_forward_run"
-
-Function = Callable[..., Any]
 
 
 def is_tracked(tensor: Tensor) -> bool:
@@ -48,7 +45,7 @@ def track(tensor: Tensor) -> None:
 
 def is_in_backward_pass() -> bool:
     """Whether MindSpore is calling a backward rule that is written in Python."""
-    backward = type(_executor).grad.__code__
+    backward = EagerExecutor.grad.__code__
     return any(frame.f_code is backward for frame, _ in traceback.walk_stack(sys._getframe()))
 
 
@@ -107,23 +104,23 @@ def operator_between(tensor: Tensor, sources: Sequence[Tensor], since: int) -> s
 
 def may_record() -> bool:
     """False in a no_grad block."""
-    return _executor.enable_grad()
+    return eager_executor.enable_grad()
 
 
 @contextlib.contextmanager
 def recording(enabled: bool = True) -> Iterator[None]:
     """Lets the gradient in progress record operators, or keeps it from doing so."""
-    before = _executor.enable_grad()
-    _executor.set_enable_grad(enabled)
+    before = eager_executor.enable_grad()
+    eager_executor.set_enable_grad(enabled)
     try:
         yield
     finally:
-        _executor.set_enable_grad(before)
+        eager_executor.set_enable_grad(before)
 
 
 # A jit function that fails to compile erases the record of the gradient in progress.
 _record_kept = Patches(
-    "record kept", lambda: [(type(_executor), "clear_res", lambda _: lambda executor: None)]
+    "record kept", lambda: [(EagerExecutor, "clear_res", lambda _: lambda executor: None)]
 )
 
 
@@ -148,7 +145,7 @@ def record_only(function: Function, inputs: tuple, weights: Any) -> None:
 
 
 def compile_only(function: Function, *operands: Tensor) -> None:
-    _Jit(function, time.time_ns()).compile(function.__name__, *operands)
+    Jit(function, time.time_ns()).compile(function.__name__, *operands)
 
 
 class GradientRequest(NamedTuple):

@@ -11,11 +11,12 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Iterator
-from typing import Any, Callable
+from typing import Any
 
 import mindspore as ms
 from mindspore import Tensor, ops
 
+from ..spec import Function
 from . import autograd, context
 from .patches import for_good
 from .private import find
@@ -26,7 +27,6 @@ getters = find("mindspore.ops._grad_experimental.grad_base:bprop_getters", _FEAT
 with_attributes = find("mindspore.ops.primitive:_get_primitivec", _FEATURE)
 
 _VARIABLE = "MS_DEV_USE_PY_BPROP"
-Function = Callable[..., Any]
 # For each primitive whose built-in rule is replaced: on which devices.
 _replaced: dict[str, tuple[str, ...]] = {}
 

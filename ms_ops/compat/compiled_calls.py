@@ -7,20 +7,16 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator
-from typing import Any, Callable, NoReturn
+from typing import Any, NoReturn
 
-import mindspore as ms
 from mindspore import Tensor, nn
 
+from ..spec import Function
 from ..trees import leaves
 from . import autograd, rules
 from .observer import unobserved
 from .patches import Patch
-from .private import find
-
-Jit = find(f"{ms.jit.__module__}:_JitExecutor", "eager gradients")
-
-Function = Callable[..., Any]
+from .private import Jit
 
 
 def _python_for_containers(original: Function) -> Function:

@@ -6,21 +6,16 @@ import contextlib
 import dataclasses
 import functools
 from collections.abc import Iterator
-from typing import Any, Callable
+from typing import Any
 
+from ..spec import Function
 from . import augmented, autograd, bprops, hidden, ir, precision, scopes, substitutes
 from .patches import Patch, Patches, for_good
-from .private import find, parser, require
+from .private import COMPILERS, EagerExecutor, parser, require
 from .tracing import Constant
 
 _FEATURE = "higher derivatives of MindSpore's own operators"
-_Eager = find("mindspore.ops.primitive:_pynative_executor.__class__", _FEATURE)
-_COMPILERS = [
-    find(f"mindspore._c_expression:{name}", _FEATURE) for name in ("GraphExecutor_", "JitExecutor_")
-]
 _WRONG_COUNT = "The parameters number of the function is"
-
-Function = Callable[..., Any]
 
 
 @dataclasses.dataclass
@@ -192,12 +187,12 @@ def _run_graph(executor: Any, original: Function, *arguments: Any) -> Any:
 
 
 def _listed() -> Iterator[Patch]:
-    for compiler in _COMPILERS:
+    for compiler in COMPILERS:
         yield compiler, "compile", functools.partial(functools.partialmethod, _compile)
-    yield _Eager, "grad_jit", functools.partial(functools.partialmethod, _run_graph)
+    yield EagerExecutor, "grad_jit", functools.partial(functools.partialmethod, _run_graph)
 
 
-_NEEDED = (bprops.getters, _Eager, parser, *_COMPILERS, *augmented.TABLES.values())
+_NEEDED = (bprops.getters, EagerExecutor, parser, *COMPILERS, *augmented.TABLES.values())
 
 
 def prepare() -> None:

@@ -16,27 +16,20 @@ from typing import Any, Callable
 
 from mindspore import Tensor
 
-from .private import Missing, find
+from .private import Missing, eager_executor, find
 
-_executor = find("mindspore.ops.primitive:_pynative_executor", "calls in PyNative mode")
-_set_precision = find(
-    "mindspore.ops.primitive:_pynative_executor._executor.set_mixed_precision_type",
-    "calls in PyNative mode",
-)
-_set_dynamic = find(
-    "mindspore.ops.primitive:_pynative_executor._executor.set_cell_use_dynamic_shape_process",
-    "calls in PyNative mode",
-)
-_AS_GIVEN = find("mindspore._c_expression:MixedPrecisionType.NOTSET", "calls in PyNative mode")
+_INSIDE, _FEATURE = "mindspore.ops.primitive:_pynative_executor._executor", "calls in PyNative mode"
+_set_precision = find(f"{_INSIDE}.set_mixed_precision_type", _FEATURE)
+_set_dynamic = find(f"{_INSIDE}.set_cell_use_dynamic_shape_process", _FEATURE)
+_AS_GIVEN = find("mindspore._c_expression:MixedPrecisionType.NOTSET", _FEATURE)
 if isinstance(_AS_GIVEN, Missing):
+    # MindSpore would refuse the stand-in with an error that does not name it.
     _set_precision = _AS_GIVEN
 
 # Whether operators are being recorded for a gradient.
-is_recording: Callable[[], bool] = find(
-    "mindspore.ops.primitive:_pynative_executor._executor.requires_grad", "eager gradients"
-)
+is_recording: Callable[[], bool] = find(f"{_INSIDE}.requires_grad", "eager gradients")
 # Waits for every queued operator, and raises the error of one that failed.
-synchronize: Callable[[], None] = _executor.sync
+synchronize: Callable[[], None] = eager_executor.sync
 # The same for the operators of a CPU, but an error leaves the gradient in progress as it is.
 # Reading any tensor waits for them all. `runtime.synchronize` logs an error on a CPU.
 _wait = Tensor(0).asnumpy
@@ -157,12 +150,12 @@ def from_shared_kernel_at_first(
 @contextlib.contextmanager
 def recording_restored() -> Iterator[None]:
     """A failed eager gradient leaves MindSpore recording, which breaks later jit calls."""
-    recording = _executor.grad_flag()
+    recording = eager_executor.grad_flag()
     try:
         yield
     except BaseException:
-        _executor.clear_res()
-        _executor.set_grad_flag(recording)
+        eager_executor.clear_res()
+        eager_executor.set_grad_flag(recording)
         raise
 
 
@@ -174,10 +167,10 @@ _LAUNCH_THREADS = 4
 def launched_from_this_thread() -> Iterator[None]:
     """On few cores, each wait for a shape or a gradient's record would take a time slice."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    if (cores or 1) > _LAUNCH_THREADS or _executor.disable_frontend_and_bprop_pipeline():
+    if (cores or 1) > _LAUNCH_THREADS or eager_executor.disable_frontend_and_bprop_pipeline():
         yield
         return
     try:
         yield
     finally:
-        _executor.enable_frontend_and_bprop_pipeline()
+        eager_executor.enable_frontend_and_bprop_pipeline()

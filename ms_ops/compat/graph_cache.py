@@ -13,30 +13,21 @@ from pathlib import Path
 from typing import Any, Callable
 
 from .patches import for_good
-from .private import find
-
-_EXECUTORS = [
-    find(f"mindspore._c_expression:{name}", "use_backend")
-    for name in ("GraphExecutor_", "JitExecutor_")
-]
+from .private import COMPILERS
 
 
 def _wrap(entry: str, method: str, replacement: Callable[..., Any]) -> None:
-    """Routes a method of both executors through ``replacement(original, *arguments)``."""
-    replace = functools.partial(functools.partialmethod, _call, replacement)
-    for_good(entry, [(executor, method, replace) for executor in _EXECUTORS])
-
-
-def _call(executor: Any, replacement: Callable[..., Any], original: Any, *arguments: Any) -> Any:
-    return replacement(functools.partial(original, executor), *arguments)
+    """Routes a method of both compilers through ``replacement(compiler, original, *arguments)``."""
+    replace = functools.partial(functools.partialmethod, replacement)
+    for_good(entry, [(compiler, method, replace) for compiler in COMPILERS])
 
 
 @functools.cache
 def key_graphs_by(setting: Callable[[], str | None]) -> None:
     """From now on, MindSpore keeps one graph in memory for each value of ``setting()``."""
 
-    def extended_key(original: Callable[..., Any], *arguments: Any) -> Any:
-        key, value = original(*arguments), setting()
+    def extended_key(compiler: Any, original: Callable[..., Any], *arguments: Any) -> Any:
+        key, value = original(compiler, *arguments), setting()
         return key if value is None else f"{key}_ms_ops_{value}"
 
     _wrap("graph keys", "generate_arguments_key", extended_key)
@@ -51,10 +42,10 @@ def key_compile_cache_by(setting: Callable[[], str]) -> None:
     """From now on, a graph on disk is replayed only under the ``setting()`` that compiled it."""
     folder = tempfile.TemporaryDirectory(prefix="ms_ops_")
 
-    def with_one_more_file(original: Callable[..., Any], files: list[str]) -> Any:
+    def with_one_more_file(compiler: Any, original: Callable[..., Any], files: list[str]) -> Any:
         # MindSpore hashes the contents of files whose names end in ".py".
         stamp = Path(folder.name, "settings.py")
         stamp.write_text(f"# {setting()}\n", encoding="utf-8")
-        return original([*files, str(stamp)])
+        return original(compiler, [*files, str(stamp)])
 
     _wrap("compile cache", "set_compile_cache_dep_files", with_one_more_file)

@@ -9,17 +9,15 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Iterator, Mapping
-from typing import Any, Callable
+from typing import Any
 
 from mindspore import ops
 
+from ..spec import Function
 from .patches import Patch
-from .private import find, kernels
+from .private import EagerExecutor, find, kernels
 
-_Executor = find("mindspore.ops.primitive:_pynative_executor.__class__", "eager gradients")
 _INNER = find("mindspore.ops.auto_generate:pyboost_inner_prim", "eager gradients")
-
-Function = Callable[..., Any]
 
 
 def _after_own(after: Function, original: Function) -> Function:
@@ -46,7 +44,7 @@ def _after_inner(after: Function, original: Function) -> Function:
 
 def followed_by(afters: Mapping[str, Function]) -> Iterator[Patch]:
     """Patches under which a launch returns ``afters[name](primitive, operands, result)``."""
-    yield _Executor, "run_op_async", functools.partial(_after_shared, afters)
+    yield EagerExecutor, "run_op_async", functools.partial(_after_shared, afters)
     for name, after in afters.items():
         kind = getattr(kernels, name, None) or getattr(ops, name, ops.Primitive)
         # A patch of the class may be in place, so its own call is found beneath that.

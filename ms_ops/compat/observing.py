@@ -12,22 +12,21 @@ import inspect
 import itertools
 import sys
 from collections.abc import Iterator
-from typing import Any, Callable, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import mindspore as ms
 from mindspore import Tensor, ops
 
+from ..spec import Function
 from . import autograd, rules, source, writes
-from .compiled_calls import Jit
 from .observer import observed_by, state, unobserved
 from .patches import Patch, Patches
-from .private import IS_2_7, find, require
+from .private import IS_2_7, EagerExecutor, Jit, find, require
 
 _FEATURE = "nested gradients in PyNative mode"
 _METHODS = find("mindspore.common._tensor_cpp_method:tensor_cpp_methods", _FEATURE)
 _OVERLOADS = find("mindspore.ops:functional_overload", _FEATURE)
 _INNER_PRIMITIVES = find("mindspore.ops.auto_generate:pyboost_inner_prim", _FEATURE)
-_Executor = find("mindspore.ops.primitive:_pynative_executor.__class__", _FEATURE)
 _Vmap = find("mindspore.ops.composite:_Vmap", _FEATURE)
 _RecomputeCell = find("mindspore.common.recompute:_RecomputeCell", _FEATURE)
 _CellHook = find("mindspore.ops.operations._inner_ops:CellBackwardHook", _FEATURE)
@@ -44,8 +43,6 @@ _KERNEL_MODULES = (
 )
 # The CPU runs these primitives in PyNative mode only.
 _IN_GRAPHS = {"Narrow": ops.narrow, **({"TransposeExtView": ops.swapaxes} if IS_2_7 else {})}
-
-Function = Callable[..., Any]
 
 
 class OperatorCall(NamedTuple):
@@ -296,7 +293,7 @@ def _entry_points() -> Iterator[Patch]:
         if attribute.endswith("_instance") and hasattr(_OVERLOADS, name):
             yield type(instance), "__call__", _observed(functools.partial(_overload, name))
     yield _CellHook, "__call__", _observed(_cell_hooks)
-    yield _Executor, "call_custom_bprop", _observed(_cell_with_bprop)
+    yield EagerExecutor, "call_custom_bprop", _observed(_cell_with_bprop)
     observed_apply = _observed(_function_with_backward)
     yield (
         autograd.Differentiable,

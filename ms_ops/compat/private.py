@@ -76,6 +76,12 @@ kernels = find("mindspore.ops:auto_generate", "its operators")
 StridedSliceGrad = find("mindspore.ops.operations._grad_ops:StridedSliceGrad", "its operators")
 # The graph compiler's half that is written in Python.
 parser = find("mindspore:_extends.parse" if IS_BEFORE_2_9 else "mindspore:graph._parse", "graphs")
+eager_executor = find("mindspore.ops.primitive:_pynative_executor", "calls in PyNative mode")
+EagerExecutor = type(eager_executor) if eager_executor else eager_executor
+Jit = find(f"{ms.jit.__module__}:_JitExecutor", "eager gradients")
+COMPILERS = [
+    find(f"mindspore._c_expression:{name}Executor_", "graphs") for name in ("Graph", "Jit")
+]
 _enum = find("mindspore._c_expression:op_enum.str_to_enum", "its operators")
 
 

@@ -11,17 +11,16 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections.abc import Iterator
-from typing import Any, Callable
+from typing import Any
 
 from mindspore import Parameter
 
+from ..spec import Function
 from . import source
 from .patches import Patch, Patches
 from .private import parser
 from .tensors import unchanged
 from .tracing import TraceTime
-
-Function = Callable[..., Any]
 
 _numbers = itertools.count()
 

@@ -14,22 +14,20 @@ import re
 import sys
 import weakref
 from collections.abc import Iterable, Iterator
-from typing import Any, Callable, Protocol
+from typing import Any, Protocol
 
 from mindspore import Parameter, Tensor
 
 from .. import places
+from ..spec import Function
 from . import autograd
 from .autograd import Differentiable
 from .observer import observed_by, observer
 from .patches import Patch, Patches
-from .private import find
+from .private import EagerExecutor
 
-_Executor = find("mindspore.ops.primitive:_pynative_executor.__class__", "eager gradients")
 # These update running statistics, which are not their first operand.
 NORMS = ("BatchNorm", "SyncBatchNorm", "InstanceNorm")
-
-Function = Callable[..., Any]
 
 
 class Reader(Protocol):
@@ -142,7 +140,7 @@ def _setting_data(original: Function) -> Function:
 
 
 def _listed() -> Iterator[Patch]:
-    yield _Executor, "run_op_async", _launching
+    yield EagerExecutor, "run_op_async", _launching
     yield Tensor, "assign_value_cpp", _rebinding
     yield Tensor, "data", lambda data: property(data.__get__, _setting_data(data.__set__))
 
