@@ -80,7 +80,8 @@ eager_executor = find("mindspore.ops.primitive:_pynative_executor", "calls in Py
 EagerExecutor = type(eager_executor) if eager_executor else eager_executor
 Jit = find(f"{ms.jit.__module__}:_JitExecutor", "eager gradients")
 COMPILERS = [
-    find(f"mindspore._c_expression:{name}Executor_", "graphs") for name in ("Graph", "Jit")
+    find(f"mindspore._c_expression:{name}Executor_", "use_backend and higher derivatives")
+    for name in ("Graph", "Jit")
 ]
 _enum = find("mindspore._c_expression:op_enum.str_to_enum", "its operators")
 
