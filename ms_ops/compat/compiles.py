@@ -8,8 +8,10 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
+from mindspore import nn
+
 from ..spec import Function
-from . import augmented, autograd, bprops, hidden, ir, precision, scopes, substitutes
+from . import augmented, autograd, bprops, hidden, ir, scopes, substitutes
 from .patches import Patch, Patches, for_good
 from .private import COMPILERS, EagerExecutor, parser, require
 from .tracing import Constant
@@ -26,6 +28,7 @@ class _Compile:
     missed_a_substitute: bool = False
     omits_arguments: bool = False
     has_loaded_kernel: bool = False
+    has_float16_cell: bool = False
     afterwards: Function | None = None
 
 
@@ -99,11 +102,27 @@ def _noting_gradients(original: Function) -> Function:
     return resolve
 
 
+def _noting_cells(original: Function) -> Function:
+    """The compiler asks for the key of each Cell before it reads that Cell's source."""
+
+    def key(value: Any) -> Any:
+        if _State.current and isinstance(value, nn.Cell) and value.get_flags().get("fp16"):
+            _State.current.has_float16_cell = True
+        return original(value)
+
+    return key
+
+
+def has_float16_cell() -> bool:
+    return bool(_State.current and _State.current.has_float16_cell)
+
+
 _tracing = Patches(
-    "substitutes",
+    "tracing",
     lambda: [
         substitutes.when_traced(_wants_substitute),
         (parser, "resolve_symbol", _noting_gradients),
+        (parser, "get_object_key", _noting_cells),
     ],
 )
 
@@ -119,7 +138,6 @@ def _compiling() -> Iterator[_Compile]:
         _State.current = outer
 
 
-@precision.cells_noted()
 def _attempt(compile_graph: Function, *arguments: Any) -> Any:
     def once() -> Any:
         with scopes.closed_afterwards(), bprops.listed():

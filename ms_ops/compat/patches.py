@@ -22,9 +22,8 @@ class Entry(NamedTuple):
     versions: str = "2.7 to 2.10"
 
 
-_IMPORT, _COMPILE = "from the import on", "during a compile"
+_IMPORT, _CHECK = "from the import on", "during ms_ops.check"
 _GRADIENT, _NESTED = "during an eager gradient of ours", "during a nested eager gradient of ours"
-_CHECK = "during ms_ops.check"
 
 REGISTRY = {
     "rules": Entry(
@@ -39,17 +38,11 @@ REGISTRY = {
         "Lists the replaced rules, and compiles again when a trace has learnt something late.",
         "gradients/test_rules.py",
     ),
-    "substitutes": Entry(
-        _COMPILE,
-        "the parser's reading of a function and of a name",
-        "Under our gradients, a function or a += with a wrong derivative is read as ours.",
+    "tracing": Entry(
+        "during a compile",
+        "the parser's reading of a function and of a name, and its key of an object",
+        "Reads a function or a += with a wrong derivative as ours, and sees Cells in float16.",
         "gradients/test_corrections.py",
-    ),
-    "precision": Entry(
-        _COMPILE,
-        "the parser's key of an object",
-        "Shows whether a Cell of the graph computes in float16.",
-        "ops/test_mixed_precision.py",
     ),
     "scopes": Entry(
         "while a user's operator is traced",

@@ -6,18 +6,15 @@ Pinned by tests/ops/test_mixed_precision.py.
 
 from __future__ import annotations
 
-import contextlib
 import sys
-from collections.abc import Iterator
-from typing import Any, Callable
+from typing import Any
 
 import mindspore as ms
-from mindspore import Tensor, nn, ops
+from mindspore import Tensor, ops
 
-from . import autograd, eager
+from . import autograd, compiles, eager
 from .observer import observed_by
-from .patches import Patches
-from .private import find, parser
+from .private import find
 from .tensors import cast
 from .tracing import Constant, is_traced
 
@@ -26,48 +23,15 @@ _kinds = find("mindspore._c_expression:MixedPrecisionType", "mixed precision")
 _LARGE = 256
 
 
-class _Compile:
-    has_float16_cell = False
-
-
-def _noting_cells(original: Callable[..., Any]) -> Callable[..., Any]:
-    """The compiler asks for the key of each Cell before it reads that Cell's source."""
-
-    def key(value: Any) -> Any:
-        _Compile.has_float16_cell |= isinstance(value, nn.Cell) and "fp16" in _set_flags(value)
-        return original(value)
-
-    return key
-
-
-def _set_flags(cell: nn.Cell) -> list[str]:
-    return [name for name, is_set in cell.get_flags().items() if is_set]
-
-
-_noting = Patches("precision", lambda: [(parser, "get_object_key", _noting_cells)])
-
-
-@contextlib.contextmanager
-def cells_noted() -> Iterator[None]:
-    """Goes round a compile."""
-    outer, _Compile.has_float16_cell = _Compile.has_float16_cell, False
-    try:
-        with _noting:
-            yield
-    finally:
-        _Compile.has_float16_cell = outer
-
-
 def _running_precisions() -> list[Any]:
     return list(eager.precisions_pushed(sys._getframe()))
 
 
-in_float16 = Constant(
-    "ms_ops_in_float16",
-    lambda traced: (
-        _Compile.has_float16_cell if traced else _running_precisions()[:1] == [_kinds.FP16]
-    ),
-)
+def _is_in_float16(traced: bool) -> bool:
+    return compiles.has_float16_cell() if traced else _running_precisions()[:1] == [_kinds.FP16]
+
+
+in_float16 = Constant("ms_ops_in_float16", _is_in_float16)
 
 
 def widened(x: Any) -> Any:
