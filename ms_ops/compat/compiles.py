@@ -38,6 +38,7 @@ class _State:
     has_new_graph = False
     # See audit_graphs.
     audit: Function | None = None
+    is_auditing = False
     # Whether every graph counts as one with a gradient of ours.
     is_ours_everywhere = False
 
@@ -69,6 +70,8 @@ def _is_ours(traced: bool = True) -> bool:
 
 # In a rule: whether it serves one of our gradient functions.
 is_our_gradient = Constant("ms_ops_is_our_gradient", _is_ours)
+# In a rule: whether any gradient function of ours has been used in this process.
+was_ours_used = Constant("ms_ops_was_ours_used", lambda _: _State.audit is not None)
 # Whether a gradient in this graph must let its call leave out optional arguments. MindSpore's own
 # does not, but a gradient that does cannot be mapped. So a compile is tried first with False.
 may_omit_arguments = Constant(
@@ -176,23 +179,23 @@ def _compile(executor: Any, original: Function, *arguments: Any) -> Any:
         if current.has_our_gradient and current.missed_a_substitute:
             executor.del_net_res(None, {x for x in arguments if isinstance(x, str)})
             result = _attempt(original, executor, *arguments)
-        if _State.audit:
-            _audit(executor, original, *arguments)
+        if _State.audit and not _State.is_auditing:
+            _audit(_State.audit, executor, original, *arguments)
     if current.afterwards:
         outside_any_compile(current.afterwards)
     _State.has_new_graph = True
     return result
 
 
-def _audit(executor: Any, original: Function, *arguments: Any) -> None:
-    audit, _State.audit = _State.audit, None
+def _audit(audit: Function, executor: Any, original: Function, *arguments: Any) -> None:
+    _State.is_auditing = True
     try:
         built_in, eager_orders = bprops.still_built_in(), autograd.gradients_in_progress()
-        if audit and built_in:
+        if built_in:
             found = ir.nodes_with_orders(_before_autodiff(executor, original, *arguments))
             audit((node, n + eager_orders) for node, n in found if node.name in built_in)
     finally:
-        _State.audit = audit
+        _State.is_auditing = False
 
 
 @scopes.closed_afterwards()

@@ -24,7 +24,6 @@ from . import (  # noqa: F401
     scans,
     slices,
     spectral,
-    table,
 )
 
 compiles.prepare()
@@ -32,7 +31,6 @@ compiles.prepare()
 
 def use_rules() -> None:
     """Each of our gradient functions calls this, eagerly or while it is traced."""
-    table.Switch.is_on = True
     compiles.note_our_gradient()
     vmap.honour_marks()
     compiles.audit_graphs(audit.refuse_wrong_rules)

@@ -7,6 +7,7 @@ from typing import Any
 
 from mindspore import Tensor, ops
 
+from ...compat.compiles import was_ours_used
 from ...spec import Function
 from .simple import (
     exp,
@@ -31,7 +32,6 @@ from .table import (
     custom_bprop,
     decomposition,
     instead_of,
-    is_switched_on,
     linear,
 )
 
@@ -173,7 +173,7 @@ def _swiglu(dy: Tensor, x: Tensor, axis: int) -> Tensor:
 def _selu(x: Tensor, out: Tensor, dout: Tensor) -> tuple:
     """It is wrong for every negative input."""
     right = selu_grad(dout, out)
-    if is_switched_on():
+    if was_ours_used():
         return (right,)
     # The built-in value, with a derivative that is right where MindSpore alone has none.
     return (with_slope_of(kernels.Muls()(kernels.EluGrad()(dout, out), SELU_SCALE), right),)

@@ -11,6 +11,7 @@ from typing import Any
 from mindspore import Tensor, ops
 
 from ...compat import rules
+from ...compat.compiles import was_ours_used
 from ...spec import Function, Spec, is_dynamic
 from .simple import (
     kernels,
@@ -32,7 +33,6 @@ from .table import (
     custom_bprop,
     decomposition,
     derived,
-    is_switched_on,
     planned_bprop,
 )
 
@@ -245,7 +245,7 @@ def _l2_normalize_forward(
     x: Tensor, out: Tensor, dout: Tensor, *, backward: Function, axis: Any, epsilon: float
 ) -> tuple:
     """It is wrong where the squared length is below ``epsilon``."""
-    if not is_switched_on():
+    if not was_ours_used():
         return (backward(x, out, dout),)
     is_long = total(x * x, axis if isinstance(axis, int) else tuple(axis)) > epsilon
     is_long = ops.broadcast_to(is_long, x.shape)

@@ -16,7 +16,7 @@ import mindspore as ms
 from mindspore import ops
 
 from ...compat import bprops, compiles, hidden, ir, rules, source, substitutes, tensors
-from ...compat.tracing import Constant, TraceTime
+from ...compat.tracing import TraceTime
 from ...spec import HALVES, Extent, Function, Spec, Variable, described, is_dynamic, with_extents
 
 Attributes = dict[str, Any]
@@ -60,13 +60,6 @@ class Correction(NamedTuple):
     ours: Function
 
 
-class Switch:
-    """Whether any gradient function of ours has been used. Two corrections wait for that."""
-
-    is_on = False
-
-
-is_switched_on = Constant("ms_ops_corrections", lambda _: Switch.is_on)
 CORRECTIONS: dict[str, Correction] = {}
 ON_CPU, ON_ASCEND = Replaces(("CPU",)), Replaces(("Ascend",))
 EVERYWHERE = Replaces(("CPU", "Ascend", "GPU"))
