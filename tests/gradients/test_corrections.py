@@ -131,6 +131,31 @@ def test_singular_values_at_a_tie(mode):
     np.testing.assert_allclose(apart, weights.asnumpy(), 1e-5)
 
 
+@pytest.mark.parametrize("is_dynamic", [False, True])
+def test_the_extra_vectors_of_a_full_svd(is_dynamic, graph_mode):
+    weights = np.random.default_rng(0).normal(size=(4, 4))
+    as_tensor = Tensor(weights, ms.float32)
+
+    class Slope(nn.Cell):
+        def construct(self, tall, wide):
+            return ms_ops.grad(self.off_the_spans, (0, 1))(tall, wide)
+
+        def off_the_spans(self, tall, wide):
+            extra = ops.cat([ops.svd(tall, True)[1][:, 2:], ops.svd(wide, True)[2][:, 2:]], 1)
+            return ops.matmul(extra, extra.T) * as_tensor
+
+    def off_the_span(x):
+        return ((np.eye(4) - x @ np.linalg.pinv(x)) * weights).sum()
+
+    x, cell = weights[:, :2] + 1, Slope()
+    steps = np.eye(8).reshape(4, 2, 4, 2) * 1e-6
+    expected = [[(off_the_span(x + d) - off_the_span(x - d)) / 2e-6 for d in row] for row in steps]
+    if is_dynamic:
+        cell.set_inputs(*[Tensor(shape=[None, None], dtype=ms.float32)] * 2)
+    of_tall, of_wide = cell(Tensor(x, ms.float32), Tensor(x.T.copy(), ms.float32))
+    np.testing.assert_allclose([of_tall.asnumpy(), of_wide.asnumpy().T], [expected] * 2, atol=1e-4)
+
+
 def square(x):
     return x**2
 

@@ -130,39 +130,6 @@ def _off_the_span(s: Tensor, outside: Tensor, v: Tensor) -> Tensor:
     return _product(_where_needed(outside, expand(s, -2), outside != 0), swap_last(v))
 
 
-def _svd_backward(
-    s: Tensor,
-    u: Tensor,
-    v: Tensor,
-    ds: Tensor,
-    du: Tensor,
-    dv: Tensor,
-    is_full: bool,
-    is_tall: bool,
-    is_wide: bool,
-) -> Tensor:
-    """If ``is_full``, ``u`` has more columns than there are singular values."""
-    count = s.shape[-1]
-    row, column = expand(s, -2), expand(s, -1)
-    left, d_left = (u[..., :count], du[..., :count]) if is_full else (u, du)
-    in_u, in_v = _product(swap_last(left), d_left), _product(swap_last(v), dv)
-    # The vectors of equal values have no derivative.
-    turns = absolute(stop(in_u)) + absolute(stop(in_v))
-    places = arange(0, count, 1)
-    is_turned = ops.logical_and(turns + swap_last(turns) > 0, expand(places, 1) != places)
-    skew = (in_u - swap_last(in_u)) * row + column * (in_v - swap_last(in_v))
-    middle = _where_needed(skew, row * row - column * column, is_turned)
-    dx = _product(left * expand(ds, -2) + _product(left, middle), swap_last(v))
-    outside = d_left - _product(left, in_u)
-    if is_full:
-        outside = outside - _product(u[..., count:], _product(swap_last(du[..., count:]), left))
-    if is_tall:
-        dx = dx + _off_the_span(s, outside, v)
-    if is_wide:
-        dx = dx + swap_last(_off_the_span(s, dv - _product(v, in_v), left))
-    return dx
-
-
 def _thinned(vectors: Tensor, cotangent: Tensor, count: int) -> tuple:
     """The first ``count`` columns, with the cotangent of the others, if any, folded into theirs."""
     kept, of_kept = vectors[..., :count], cotangent[..., :count]
@@ -180,20 +147,28 @@ def _svd(x: Tensor, is_full: bool, has_vectors: bool, out: tuple, dout: tuple) -
             u, ds = reshape(u, x.shape[:-1] + (-1,)), reshape(ds, x.shape[:-2] + (-1,))
             v = reshape(v, x.shape[:-2] + (x.shape[-1], -1))
         return (_product(u * expand(ds, -2), swap_last(v)),)
-    rows, columns = x.shape[-2], x.shape[-1]
-    # In a tuple that two calls share, the compiler may replace a tensor by 0.
-    (s, u, v), (ds, du, dv) = out, dout
-    if not ops.isconstant((rows, columns)):
-        if is_full:
-            u, du = _thinned(u, du, s.shape[-1])
-            v, dv = _thinned(v, dv, s.shape[-1])
-        # A graph with a branch has no second derivative.
-        return (_svd_backward(s, u, v, ds, du, dv, False, True, True),)
-    if rows == columns:
-        return (_svd_backward(s, u, v, ds, du, dv, False, False, False),)
-    if rows > columns:
-        return (_svd_backward(s, u, v, ds, du, dv, is_full, True, False),)
-    return (swap_last(_svd_backward(s, v, u, ds, dv, du, is_full, True, False)),)
+    (s, u, v), (ds, du, dv), (rows, columns) = out, dout, x.shape[-2:]
+    # A graph with a branch has no second derivative, so unknown extents take both.
+    count, is_known = s.shape[-1], ops.isconstant((rows, columns))
+    may_be_tall, may_be_wide = (rows > columns, columns > rows) if is_known else (True, True)
+    if is_full and may_be_tall:
+        u, du = _thinned(u, du, count)
+    if is_full and may_be_wide:
+        v, dv = _thinned(v, dv, count)
+    row, column = expand(s, -2), expand(s, -1)
+    in_u, in_v = _product(swap_last(u), du), _product(swap_last(v), dv)
+    # The vectors of equal values have no derivative.
+    turns = absolute(stop(in_u)) + absolute(stop(in_v))
+    places = arange(0, count, 1)
+    is_turned = ops.logical_and(turns + swap_last(turns) > 0, expand(places, 1) != places)
+    skew = (in_u - swap_last(in_u)) * row + column * (in_v - swap_last(in_v))
+    middle = _where_needed(skew, row * row - column * column, is_turned)
+    dx = _product(u * expand(ds, -2) + _product(u, middle), swap_last(v))
+    if may_be_tall:
+        dx = dx + _off_the_span(s, du - _product(u, in_u), v)
+    if may_be_wide:
+        dx = dx + swap_last(_off_the_span(s, dv - _product(v, in_v), u))
+    return (dx,)
 
 
 @decomposition("SolveTriangularGrad")
