@@ -14,7 +14,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any
 
 import cloudpickle
@@ -53,7 +53,11 @@ def _primitive(kind: type, arguments: dict[str, Any], attributes: dict[str, Any]
 
 
 class _Pickler(cloudpickle.Pickler):
+    functions: tuple[FunctionType, ...] = ()
+
     def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, FunctionType) and value.__module__ == "__main__":
+            self.functions += (value,)
         # An operator's plans do not pickle, so it is declared again.
         if callable(value) and "declaration" in getattr(value, "__dict__", ()):
             return operator, (value.declaration,)
@@ -70,17 +74,11 @@ class _Pickler(cloudpickle.Pickler):
 def _write_job(folder: Path, subject: Subject, order: int) -> None:
     # A notebook's source is only in linecache, where it has no time of change.
     sources = {file: entry for file, entry in linecache.cache.items() if entry[1:2] == (None,)}
+    function = subject.forward, subject.prepare(PYNATIVE), subject.positions, subject.parameters
     with open(folder / "job.pickle", "wb") as job:
-        _Pickler(job).dump(
-            (
-                subject.forward,
-                subject.prepare(PYNATIVE),
-                subject.positions,
-                subject.parameters,
-                order,
-                sources,
-            )
-        )
+        pickler = _Pickler(job)
+        pickler.dump((function, order, sources))
+        pickler.dump(pickler.functions)
     (folder / "path.pickle").write_bytes(pickle.dumps([os.path.abspath(path) for path in sys.path]))
 
 

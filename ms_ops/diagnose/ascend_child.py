@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-import gc
+import io
 import linecache
 import os
 import pickle
 import re
 import sys
-import types
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -138,20 +137,18 @@ def _examine(
 
 
 def main() -> None:
-    forward, inputs, positions, parameters, order, sources = pickle.loads(
-        Path("job.pickle").read_bytes()
-    )
+    job = pickle.Unpickler(io.BytesIO(Path("job.pickle").read_bytes()))
+    (function, order, sources), of_main = job.load(), job.load()
     linecache.cache.update(
         {f: entry for f, entry in sources.items() if not f.startswith(places.OURS)}
     )
     # The compiler looks up a function's globals by the name of its module, which may be __main__.
-    for function in gc.get_objects():
-        if type(function) is types.FunctionType and function.__module__ == "__main__":
-            vars(sys.modules["__main__"]).update(function.__globals__)
+    for each in of_main:
+        vars(sys.modules["__main__"]).update(each.__globals__)
     # The earlier chips default to the GE back end, which does not load on the stand-in.
     ms.set_context(mode=ms.GRAPH_MODE, jit_level="O0")
     report = Report("", order)
-    _examine(report, forward, inputs, positions, parameters)
+    _examine(report, *function)
     Path("report.pickle").write_bytes(pickle.dumps(report))
     # The plugin's own shutdown waits for a device.
     os._exit(0)
