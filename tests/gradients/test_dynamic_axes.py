@@ -80,6 +80,28 @@ def test_jit_with_dynamic_shapes_of_its_own_choosing():
         assert_same(compiled(Tensor(x)), 27 * x / length, 1e-5)
 
 
+def cut_by_its_size(x):
+    rows, columns = x.shape
+    y = x * 1
+    y[:, columns // 2 :: -1] = x[:, : columns // 2 + 1] ** 2
+    parts = y[..., : columns - 1], y[rows + 3 :: -1], y[rows - 1 :, rows::-1], y[rows - 1, ::rows]
+    return sum([(part**2).sum() * (n + 1) for n, part in enumerate(parts)])
+
+
+def test_an_index_that_holds_a_size_of_the_run(graph_mode):
+    class Slope(nn.Cell):
+        def construct(self, x):
+            return ms_ops.grad(cut_by_its_size)(x)
+
+    cell = Slope()
+    cell.set_inputs(Tensor(shape=[None, None], dtype=ms.float32))
+    for shape in ((2, 4), (3, 5)):
+        x = np.random.default_rng(0).uniform(0.5, 1.5, shape)
+        steps = np.eye(x.size).reshape(-1, *shape) * 1e-6
+        expected = [(cut_by_its_size(x + d) - cut_by_its_size(x - d)) / 2e-6 for d in steps]
+        assert_same(cell(Tensor(x, ms.float32)), np.float32(expected).reshape(shape), 1e-4)
+
+
 def test_a_transform_along_a_dynamic_axis(graph_mode):
     call, forwards = "ops.Real()(ops.rfft(x))", layers.FORWARDS
     values = dynamic.derivative(call, "size", 1)

@@ -16,6 +16,8 @@ from .indexing import scattered
 from .simple import arange, kernels, reshape, shape_of
 from .table import ON_CPU, instead_of, planned_bprop
 
+_slice_of_the_run = ops.Primitive("make_slice")
+
 
 def _has_steps(node: Any) -> bool:
     return not node.has_unit_steps
@@ -57,7 +59,8 @@ def _as_tuple(index: Any) -> tuple:
 
 
 def _runs_backwards(item: Any) -> bool:
-    return isinstance(item, slice) and isinstance(item.step, int) and item.step < 0
+    step = item.step if isinstance(item, slice) else None
+    return isinstance(step, int) and ops.isconstant(step) and step < 0
 
 
 @ops.constexpr(check=False)
@@ -71,28 +74,28 @@ def _axes_taken(item: Any) -> int:
     return 0 if item is None or _is_ellipsis(item) or isinstance(item, bool) else 1
 
 
-def _mirrored(bound: Any) -> Any:
-    return None if bound is None else -1 - bound
+def _mirrored(item: slice) -> slice:
+    start = None if item.start is None else -1 - item.start
+    stop = None if item.stop is None else -1 - item.stop
+    make = slice if ops.isconstant(start) and ops.isconstant(stop) else _slice_of_the_run
+    return make(start, stop, -item.step)
 
 
 def _in_the_mirror(x: Tensor, index: Any) -> tuple:
     """The axes to flip, and the index for that image of ``x``, where every step is positive."""
-    items = _as_tuple(index)
-    if not any([_runs_backwards(item) for item in items]):  # noqa: C419  (A graph needs a list.)
-        return (), index
-    rest = x.ndim - sum([_axes_taken(item) for item in items])
+    # A graph cannot compile any or sum over an index that holds a size of the run.
+    items, rest = _as_tuple(index), x.ndim
+    for item in items:
+        rest = rest - _axes_taken(item)
     axes: tuple = ()
     forwards: tuple = ()
     axis = 0
     for item in items:
         if _runs_backwards(item):
-            axes, item = (
-                axes + (axis,),
-                slice(_mirrored(item.start), _mirrored(item.stop), -item.step),
-            )
+            axes, item = axes + (axis,), _mirrored(item)
         forwards = forwards + (item,)
         axis = axis + (rest if _is_ellipsis(item) else _axes_taken(item))
-    return axes, forwards
+    return axes, forwards if axes else index
 
 
 @instead_of("indexing._tensor_getitem_origin")
