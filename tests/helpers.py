@@ -143,3 +143,13 @@ def run_script(source, **options):
 
 def figures(pattern, text):
     return [float(number) for number in re.findall(pattern, text)]
+
+
+def round_to_bfloat16(values):
+    """The nearest bfloat16 values, ties to even, as float32."""
+    values = np.asarray(values, np.float32)
+    bits = values.view(np.uint32).astype(np.uint64)
+    rounded = (bits + 0x7FFF + (bits >> np.uint64(16)) % 2).astype(np.uint64) // 65536 * 65536
+    return np.where(
+        np.isnan(values), values, np.asarray(rounded).astype(np.uint32).view(np.float32)
+    )

@@ -301,13 +301,3 @@ def token_nll(logits: ndarray, labels: ndarray) -> tuple:
     picked = np.take_along_axis(logits, labels[..., None], -1)[..., 0]
     total = (np.log(np.exp(logits.astype(np.float64)).sum(-1)) - picked).sum()
     return np.asarray(total, logits.dtype), np.asarray(labels.size, np.int32)
-
-
-def round_to_bfloat16(values: ndarray) -> ndarray:
-    """The nearest bfloat16 values, ties to even, as float32."""
-    values = np.asarray(values, np.float32)
-    bits = values.view(np.uint32).astype(np.uint64)
-    rounded = (bits + 0x7FFF + (bits >> np.uint64(16)) % 2).astype(np.uint64) // 65536 * 65536
-    return np.where(
-        np.isnan(values), values, np.asarray(rounded).astype(np.uint32).view(np.float32)
-    )

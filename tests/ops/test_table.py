@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 from ms_ops.dispatch import assembly, planning
-from ms_ops.samples import reference
 from ms_ops.testing import check_operator
 
 from ..cases import (
@@ -20,7 +19,16 @@ from ..cases import (
     over,
 )
 from ..derivatives import Along, Quartic, assert_gradients, numeric
-from ..helpers import Call, Gradients, as_tuple, assert_same, backends_in, finish, tensors
+from ..helpers import (
+    Call,
+    Gradients,
+    as_tuple,
+    assert_same,
+    backends_in,
+    finish,
+    round_to_bfloat16,
+    tensors,
+)
 from ..subset import LARGE_FORMS
 
 
@@ -56,7 +64,7 @@ def test_bfloat16_is_rounded_once(case, backend, mode):
     result, expected = case.cell(backend=backend)(*inputs), case.reference(*arrays)
     if case.differentiable and case.op != "chamfer_distance":
         assert result.dtype == ms.bfloat16
-        expected = reference.round_to_bfloat16(expected)
+        expected = round_to_bfloat16(expected)
     assert_same(result, expected, case.rtol * 1e3)
 
 
