@@ -14,6 +14,7 @@ from ...spec import COMPLEX, CONTINUOUS, Function, Spec
 from .simple import (
     absolute,
     cast,
+    first_of,
     kernels,
     log,
     ones_where,
@@ -57,11 +58,7 @@ def _may_meet_zero(out: Tensor, x: Any, exponent: Any) -> bool:
 
 def _unbroadcaster(own: Any, other: Any) -> Function:
     """``sum_to``, or nothing where even a dynamic shape cannot have been broadcast."""
-
-    def as_it_is(x: Tensor, like: Any) -> Tensor:
-        return x
-
-    return sum_to if isinstance(own, Spec) and isinstance(other, Spec) and other.shape else as_it_is
+    return sum_to if isinstance(own, Spec) and isinstance(other, Spec) and other.shape else first_of
 
 
 @planned_bprop("Pow", replaces=EVERYWHERE.wrong(1, lambda _: False, _may_meet_zero))

@@ -9,7 +9,7 @@ from mindspore import Tensor
 from ...compat import rules
 from ...compat.tensors import unchanged
 from ...spec import Function, Spec, is_dynamic
-from .simple import expand, kernels, part, reshape, sigmoid, stop, tanh
+from .simple import expand, first_of, kernels, part, reshape, sigmoid, stop, tanh
 from .table import ON_CPU, Attributes, derived, kernel, planned_bprop
 
 _times_transposed, _joined = kernels.MatMul(False, True), kernels.Concat(0)
@@ -41,10 +41,6 @@ def _lstm_backward(
     return _through_lstm(x, h, c, weights, (dy, dh, dc))
 
 
-def _as_they_are(gradients: tuple, *operands: Tensor) -> tuple:
-    return gradients
-
-
 @planned_bprop("LSTM", replaces=ON_CPU)
 def _fused(
     x: Spec, h: Spec, c: Spec, weights: Spec, out: Any, *, attributes: Attributes
@@ -53,7 +49,7 @@ def _fused(
     # nn.LSTM calls this operator once for each layer and direction.
     is_plain = h.shape[0] == 1 and not attributes.get("proj_size") and not is_dynamic(x.shape[::2])
     rule = derived(_lstm_backward, (x, h, c, weights, *out[:3]), (x, h, c, weights))
-    with_rule = rules.in_graph(rule, 7, 4) if is_plain else _as_they_are
+    with_rule = rules.in_graph(rule, 7, 4) if is_plain else first_of
     hidden = stop if is_plain else unchanged
 
     def bprop(x: Tensor, h: Tensor, c: Tensor, weights: Tensor, out: tuple, dout: tuple) -> tuple:

@@ -12,6 +12,7 @@ from ...spec import UNKNOWN, UNKNOWN_RANK, Function, Spec, is_dynamic
 from .simple import (
     cast,
     expand,
+    first_of,
     kernels,
     ones_where,
     part,
@@ -64,7 +65,7 @@ def _product(x: Spec, axis: Any, keeps: Any, dtype: Any, out: Spec) -> Function:
         # The short form gives the value, and the long one the derivatives.
         exact = rules.in_graph(derived(products_of_others, (line,), line, axis=along), 1, None)
     else:
-        exact = _first
+        exact = first_of
 
     def bprop(x: Tensor, axis: Any, keeps: bool, dout: Tensor) -> tuple:
         if is_whole:
@@ -75,10 +76,6 @@ def _product(x: Spec, axis: Any, keeps: Any, dtype: Any, out: Spec) -> Function:
         return (slopes * cast(dout if keeps else expand(dout, axis), x.dtype),)
 
     return bprop
-
-
-def _first(result: Tensor, x: Tensor) -> Tensor:
-    return result
 
 
 def _cumprod_grad(x: Tensor, dy: Tensor, *, axis: int, exclusive: bool, way: int) -> Tensor:

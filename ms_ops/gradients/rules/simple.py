@@ -26,6 +26,11 @@ add_up, _gradient = kernels.ReduceSum(), ops.GradOperation()
 MEAN, NONE = (number_of("MSELossExt", "reduction", name) for name in ("mean", "none"))
 
 
+def first_of(kept: Any, *others: Any) -> Any:
+    """What a plan picks for a step that it skips."""
+    return kept
+
+
 def zero_unless(condition: Tensor, x: Tensor) -> Tensor:
     """``x``, and 0 where the condition fails."""
     return select(condition, x, zeros_like(x))

@@ -56,22 +56,15 @@ def _chooser(correction: Correction) -> Function:
     return call
 
 
-def _power_method(original: Function) -> Function:
-    """This method is written in C++, and launches its primitive unseen."""
+def _method(name: str, original: Function) -> Function:
+    """These methods are written in C++, and launch their primitive unseen."""
 
-    def power(x: Tensor, exponent: Any) -> Tensor:
-        result = original(x, exponent)
-        return _with_rule(CORRECTIONS["Pow"], None, (x, exponent), result)
-
-    return power
-
-
-def _cast_method(original: Function) -> Function:
-    def cast(x: Tensor, *arguments: Any, **keywords: Any) -> Tensor:
+    def call(x: Tensor, *arguments: Any, **keywords: Any) -> Tensor:
         result = original(x, *arguments, **keywords)
-        return _with_rule(CORRECTIONS["Cast"], None, (x, None), result)
+        others = (*arguments, *keywords.values()) if name == "Pow" else (None,)
+        return _with_rule(CORRECTIONS[name], None, (x, *others), result)
 
-    return cast
+    return call
 
 
 def patches() -> Iterator[Patch]:
@@ -82,5 +75,5 @@ def patches() -> Iterator[Patch]:
         else:
             yield from substitutes.when_eager(correction.replaced, _chooser(correction))
     yield from launches.followed_by(afters)
-    yield from ((Tensor, name, _power_method) for name in ("pow", "__pow__"))
-    yield from ((Tensor, name, _cast_method) for name in ("to", "type_as"))
+    for method, name in {"pow": "Pow", "__pow__": "Pow", "to": "Cast", "type_as": "Cast"}.items():
+        yield Tensor, method, functools.partial(_method, name)
