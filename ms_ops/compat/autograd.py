@@ -173,7 +173,8 @@ def _request(operation: Any, weights: Any, positions: Any) -> GradientRequest:
 
 
 class _Thread(threading.local):
-    is_under_our_gradient = False
+    exits: contextlib.ExitStack | None = None  # of the outermost gradient of ours, while it runs
+    kept: Any = None
     gradients_begun = 0
 
 
@@ -182,7 +183,7 @@ _thread = _Thread()
 
 def is_under_our_gradient() -> bool:
     """Whether one of our gradient functions is running on this thread."""
-    return _thread.is_under_our_gradient
+    return _thread.exits is not None
 
 
 def outermost_gradient() -> int:
@@ -191,17 +192,24 @@ def outermost_gradient() -> int:
 
 
 def is_recording_for_us() -> bool:
-    return _thread.is_under_our_gradient and is_recording()
+    return _thread.exits is not None and is_recording()
 
 
 @contextlib.contextmanager
 def under_our_gradient() -> Iterator[None]:
-    _thread.is_under_our_gradient = True
     _thread.gradients_begun += 1
     try:
-        yield
+        with contextlib.ExitStack() as _thread.exits:
+            yield
     finally:
-        _thread.is_under_our_gradient = False
+        _thread.exits = _thread.kept = None
+
+
+def keep_until_the_end(patches: Patches) -> None:
+    """Enters them once for the outermost gradient of ours. Wrapping the operators takes 3 ms."""
+    if _thread.exits and _thread.kept is not patches:
+        _thread.exits.enter_context(patches)
+        _thread.kept = patches
 
 
 class InnerGradients(threading.local):

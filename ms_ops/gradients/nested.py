@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -47,7 +46,7 @@ class Recorded:
             )
         outer = observer()
         self.tape = tape = tape or (outer if isinstance(outer, Tape) else Tape())
-        _scope.observe_until_the_end()
+        autograd.keep_until_the_end(observing.entry_points)
         with observed_by(tape):
             self.since = autograd.age(tape.variable(_ANY))
             self.inputs = []
@@ -163,22 +162,6 @@ _corrected = Patches(
 )
 
 
-class _Scope(threading.local):
-    """The outermost gradient of ours on a thread."""
-
-    exits: contextlib.ExitStack | None = None
-    is_observing = False
-
-    def observe_until_the_end(self) -> None:
-        """Wrapping MindSpore's operators takes 3 ms, so one gradient does that at most once."""
-        if self.exits and not self.is_observing:
-            self.exits.enter_context(observing.entry_points)
-            self.is_observing = True
-
-
-_scope = _Scope()
-
-
 @contextlib.contextmanager
 def inner_gradients_recorded() -> Iterator[None]:
     """Inside this block, any gradient that runs under another one is recorded and swept."""
@@ -194,9 +177,5 @@ def inner_gradients_recorded() -> Iterator[None]:
             exits.enter_context(eager.recording_restored())
         exits.enter_context(writes.stale_tensors_explained())
         exits.enter_context(autograd.under_our_gradient())
-        _scope.exits = exits
-        try:
-            yield
-        finally:
-            _scope.exits, _scope.is_observing = None, False
-            _inner.pullbacks.clear()
+        exits.callback(_inner.pullbacks.clear)
+        yield
