@@ -155,8 +155,7 @@ def _examine(subject: Subject, report: Report, suspects: Suspects, read_on_host:
     elif report.order:
         derivatives = Derivatives(subject, repeatable or outputs, dtypes)
         derivatives.frozen, is_finite = searched, all(np.isfinite(x).all() for x in outputs)
-        check = GradientCheck(derivatives, report, suspects, suspects.progress)
-        check.run(modes, repeatable is not None, is_finite)
+        GradientCheck(derivatives, report, suspects).run(modes, repeatable is not None, is_finite)
 
 
 def check(

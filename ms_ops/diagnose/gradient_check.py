@@ -13,7 +13,6 @@ from . import explanations, failures
 from .blame import Suspects
 from .derivatives import JIT, OURS, Derivatives
 from .differences import RIGHT, UNCLEAR, WRONG, Verdict, alike
-from .progress import Progress
 from .report import Report
 from .searches import FrozenResults
 from .subject import GRAPH, PYNATIVE, Arrays, Uncompiled
@@ -22,11 +21,9 @@ Faults = list[tuple[Sequence[int], Verdict]]
 
 
 class GradientCheck:
-    def __init__(
-        self, derivatives: Derivatives, report: Report, suspects: Suspects, progress: Progress
-    ) -> None:
+    def __init__(self, derivatives: Derivatives, report: Report, suspects: Suspects) -> None:
         self.derivatives, self.subject = derivatives, derivatives.subject
-        self.report, self.suspects, self.progress = report, suspects, progress
+        self.report, self.suspects, self.progress = report, suspects, suspects.progress
 
     def run(self, modes: list[str], is_repeatable: bool, is_finite: bool) -> None:
         """``modes`` can run the function. The flags describe its values."""
@@ -118,7 +115,7 @@ class GradientCheck:
         lost = [n for n, array in enumerate(claim) if array.size and not array.any()]
         for step, numbers in self.suspects.cutting_off(lost).items():
             finding = explanations.cut_off(self._named([[n] for n in numbers]), step)
-            if not self.report.add_symptom(step.place, finding.message):
+            if not self.report.add_symptom(finding.message, step.place):
                 self.report.add(finding)
         cuts = self.derivatives.frozen.cuts[:1]
         if not cuts or is_wrong:
@@ -174,7 +171,7 @@ class GradientCheck:
             f"{' and '.join(modes)}: along a random direction it is {verdict.claimed:.4g}, and "
             f"finite differences give {verdict.measured:.4g}."
         )
-        if self.report.explain_by_host_call(message):
+        if self.report.add_symptom(message):
             return
         # MindSpore 2.7 can skip a change in place in both modes, and still differentiate it.
         skipped = explanations.skipped_in_place(self.suspects) if modes == [GRAPH] else None
@@ -187,7 +184,7 @@ class GradientCheck:
             self.report.add(explanations.through_a_kink(message, kink))
             return
         steps = self.suspects.wrong(order, modes)
-        if len(steps) == 1 and self.report.add_symptom(steps[0].place, message):
+        if len(steps) == 1 and self.report.add_symptom(message, steps[0].place):
             return
         right = {mode: claim for mode, claim in claims.items() if mode not in modes}
         ways = (OURS, JIT) if modes == [PYNATIVE] and right else (OURS,)

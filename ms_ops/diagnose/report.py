@@ -70,18 +70,11 @@ class Report:
         follows = item.file is None or "JIT fallback" in item.message
         return bool(lines) and (follows or (item.file, item.line) in lines)
 
-    def explain_by_host_call(self, symptom: str) -> bool:
-        """Adds a symptom to the finding that already explains it, if there is one."""
+    def add_symptom(self, symptom: str, place: tuple | None = None) -> bool:
+        """Adds it to the finding for ``place``, or with none to that of a call of the host."""
         for number, finding in enumerate(self.findings):
-            if finding.code == "host-call" or "JIT fallback" in finding.message:
-                self.findings[number] = replace(finding, message=f"{finding.message} {symptom}")
-                return True
-        return False
-
-    def add_symptom(self, place: tuple, symptom: str) -> bool:
-        """Adds a symptom to the finding for that line, if there is one."""
-        for number, finding in enumerate(self.findings):
-            if finding.file and (finding.file, finding.line) == place:
+            is_host_call = finding.code == "host-call" or "JIT fallback" in finding.message
+            if (finding.file and (finding.file, finding.line) == place) if place else is_host_call:
                 self.findings[number] = replace(finding, message=f"{finding.message} {symptom}")
                 return True
         return False

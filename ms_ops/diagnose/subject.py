@@ -22,6 +22,7 @@ from .state import State, copy_of, overwrite, to_array
 PYNATIVE, GRAPH = "PYNATIVE_MODE", "GRAPH_MODE"
 
 Arrays = list[np.ndarray]
+_NUMBERS = (Tensor, Number, np.ndarray, np.generic)
 
 
 def _is_record(value: Any) -> bool:
@@ -30,12 +31,18 @@ def _is_record(value: Any) -> bool:
     return isinstance(value, SimpleNamespace) or (is_dataclass and hasattr(value, "__dict__"))
 
 
-def _leaves(value: Any) -> list[Any]:
-    """What is inside tuples, lists, dicts and dataclasses, at any depth."""
-    value = vars(value) if _is_record(value) else value
-    value = list(value.values()) if isinstance(value, dict) else value
-    is_sequence = isinstance(value, (tuple, list, deque))
-    return [x for item in value for x in _leaves(item)] if is_sequence else [value]
+def _walk(value: Any, path: tuple = ()) -> Iterator[tuple[tuple, Any]]:
+    """What is inside tuples, lists, dicts and dataclasses, with the keys that lead to each item.
+
+    The name of an attribute is in a tuple of its own.
+    """
+    if _is_record(value):
+        value = {(name,): item for name, item in vars(value).items()}
+    if isinstance(value, (dict, tuple, list, deque)):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _walk(item, (*path, key))
+    else:
+        yield path, value
 
 
 def flattened(value: Any) -> tuple:
@@ -47,21 +54,6 @@ def flattened(value: Any) -> tuple:
             flat = flat + flattened(item)
         return flat
     return (value,)
-
-
-def _outputs_of(result: Any, path: tuple = ()) -> Iterator[tuple[tuple, bool]]:
-    """The keys that lead to each number or tensor in a result, and whether it is a Python float.
-
-    The name of an attribute is in a tuple of its own.
-    """
-    if isinstance(result, (dict, tuple, list)):
-        for key, item in result.items() if isinstance(result, dict) else enumerate(result):
-            yield from _outputs_of(item, (*path, key))
-    elif _is_record(result):
-        for name, item in vars(result).items():
-            yield from _outputs_of(item, (*path, (name,)))
-    elif isinstance(result, (Tensor, Number, np.ndarray, np.generic)):
-        yield path, isinstance(result, float)
 
 
 def _picked(result: Any, outputs: tuple) -> tuple:
@@ -117,7 +109,8 @@ class Forward(nn.Cell):
     def first_run(self, *tensors: Tensor) -> tuple:
         """Learns the result's structure, which a graph cannot see behind a call into Python."""
         result = self.call(tensors)
-        self.outputs = tuple(_outputs_of(result))
+        numbers = ((path, x) for path, x in _walk(result) if isinstance(x, _NUMBERS))
+        self.outputs = tuple((path, isinstance(x, float)) for path, x in numbers)
         return _picked(result, self.outputs)
 
     def construct(self, *tensors: Tensor) -> tuple:
@@ -178,7 +171,7 @@ class Subject:
 
     def __init__(self, function: Callable[..., Any], inputs: Sequence[Any], state: State) -> None:
         self.state = state
-        self.tensors = [item for item in _leaves(tuple(inputs)) if isinstance(item, Tensor)]
+        self.tensors = [item for _, item in _walk(tuple(inputs)) if isinstance(item, Tensor)]
         # A graph cannot build a namedtuple, dataclass or deque of tensors.
         self.can_compile = True
         others: list[Any] = []
@@ -191,7 +184,7 @@ class Subject:
         def layout_of(item: Any) -> Any:
             if isinstance(item, Tensor):
                 return next(numbers)
-            if not any(isinstance(x, Tensor) for x in _leaves(item)):
+            if not any(isinstance(x, Tensor) for _, x in _walk(item)):
                 return other(item)
             named = item if isinstance(item, dict) else vars(item) if _is_record(item) else None
             inside = tuple(map(layout_of, item if named is None else named.values()))
