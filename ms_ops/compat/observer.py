@@ -5,7 +5,17 @@ from __future__ import annotations
 import contextlib
 import threading
 from collections.abc import Iterator
-from typing import Any, Callable
+from typing import Any, Callable, NamedTuple
+
+
+class OperatorCall(NamedTuple):
+    """One call of an operator."""
+
+    name: str
+    callee: Any  # what a graph would call, or None for the method `name` of the first argument
+    run: Any  # takes the arguments and keywords; None if the call cannot be made again
+    arguments: tuple
+    keywords: dict[str, Any]
 
 
 class _State(threading.local):

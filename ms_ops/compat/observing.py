@@ -12,14 +12,14 @@ import inspect
 import itertools
 import sys
 from collections.abc import Iterator
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import mindspore as ms
 from mindspore import Tensor, ops
 
 from ..spec import Function
 from . import autograd, rules, source, writes
-from .observer import observed_by, state, unobserved
+from .observer import OperatorCall, observed_by, state, unobserved
 from .patches import Patch, Patches
 from .private import IS_2_7, EagerExecutor, Jit, find, require
 
@@ -45,16 +45,6 @@ _KERNEL_MODULES = (
 _IN_GRAPHS = {"Narrow": ops.narrow, **({"TransposeExtView": ops.swapaxes} if IS_2_7 else {})}
 
 
-class OperatorCall(NamedTuple):
-    """One call of an operator."""
-
-    name: str
-    callee: Any  # what a graph would call, or None for the method `name` of the first argument
-    run: Function  # takes the arguments and keywords
-    arguments: tuple
-    keywords: dict[str, Any]
-
-
 class Observer(Protocol):
     opens_graphs: bool
     has_gap: bool
@@ -62,18 +52,8 @@ class Observer(Protocol):
     def operator(self, call: OperatorCall) -> Any:
         """Runs the call, and returns its result."""
 
-    def with_rule(
-        self,
-        name: str,
-        run: Function,
-        operands: tuple,
-        rule: Function,
-        call: OperatorCall | None = None,
-    ) -> Any:
-        """Returns ``run()``, whose gradients are ``rule(operands, result, cotangents)``.
-
-        ``call`` is given if it can be made again, with other operands.
-        """
+    def with_rule(self, call: OperatorCall, run: Function, rule: Function) -> Any:
+        """Returns ``run()``, whose gradients are ``rule(arguments, result, cotangents)``."""
 
     def mapped(self, function: Function, in_axes: Any, out_axes: Any) -> Function:
         """Stands in for ``mindspore.vmap``."""
@@ -176,7 +156,7 @@ def _primitive(observer: Observer, original: Function, primitive: Any, /, *a: An
     run, rule = functools.partial(unobserved, original, primitive), _python_rule(primitive)
     if rule:
         call = OperatorCall(primitive.name, primitive, run, a, k)
-        return observer.with_rule(primitive.name, functools.partial(run, *a, **k), a, rule, call)
+        return observer.with_rule(call, functools.partial(run, *a, **k), rule)
     name = getattr(primitive, "name", None) or type(primitive).__name__[len("_Pyboost") : -4]
     return observer.operator(OperatorCall(name, _IN_GRAPHS.get(name, primitive), run, a, k))
 
@@ -214,7 +194,8 @@ def _cell_with_bprop(
         return (*gradients, *(by_weight.get(id(weight)) for weight in weights))
 
     run = functools.partial(original, executor, cell, output, *a, **k)
-    return observer.with_rule(type(cell).__name__, run, given + weights, rule)
+    call = OperatorCall(type(cell).__name__, None, None, given + weights, {})
+    return observer.with_rule(call, run, rule)
 
 
 def _function_with_backward(observer: Observer, apply: Function, kind: Any, /, *a: Any) -> Any:
@@ -238,7 +219,7 @@ def _function_with_backward(observer: Observer, apply: Function, kind: Any, /, *
         return gradients if isinstance(gradients, tuple) else (gradients,)
 
     call = OperatorCall(kind.__name__, kind.apply, functools.partial(apply, kind), a, {})
-    return observer.with_rule(kind.__name__, run, a, rule, call)
+    return observer.with_rule(call, run, rule)
 
 
 def _jit(observer: Observer, original: Function, executor: Any, /, *a: Any, **k: Any) -> Any:

@@ -17,7 +17,7 @@ from mindspore import Tensor, ops
 from . import autograd, context, source, writes
 from .autograd import Differentiable
 from .eager import guard_eager_call, is_recording
-from .observer import observed_by, observer, unobserved
+from .observer import OperatorCall, observed_by, observer, unobserved
 from .tensors import cast, clone
 from .tracing import TraceTime, is_traced
 
@@ -229,12 +229,9 @@ def when_eager(forward: Callable[..., Any], rule: Callable[..., Any]) -> Callabl
         trace = observer()
         if trace is None:
             return WithRule.apply(forward, rule, *tensors)
-        return trace.with_rule(
-            "operator",
-            functools.partial(unobserved, WithRule.apply, forward, rule, *tensors),
-            tensors,
-            lambda operands, out, dout: rule(*operands, out, dout),
-        )
+        call = OperatorCall("operator", None, None, tensors, {})
+        once = functools.partial(unobserved, WithRule.apply, forward, rule, *tensors)
+        return trace.with_rule(call, once, lambda operands, out, dout: rule(*operands, out, dout))
 
     return run
 

@@ -160,8 +160,7 @@ class Suspects:
             # A smooth bend would be 64 times smaller.
             return bool(((narrow > wide / 10) & (narrow > 2**-16 * np.abs(at(0)).max())).any())
 
-        steps = (step for step in self.recording.leading_to_results() if step.has_gradient)
-        return next(self._failing(has_kink, steps), None)
+        return next(self._failing(has_kink, self.recording.with_gradients_to_results()), None)
 
     def wrong(self, order: int, modes: Sequence[str]) -> list[Suspect]:
         """The steps whose derivative of this order is wrong in these modes."""
@@ -195,8 +194,7 @@ class Suspects:
             claim = self._derivatives(step, PYNATIVE, order, curved=False).claim(PYNATIVE, order)
             return not all(np.isfinite(array).all() for array in claim)
 
-        steps = (step for step in self.recording.leading_to_results() if step.has_gradient)
-        return list(self._failing(fails, steps))
+        return list(self._failing(fails, self.recording.with_gradients_to_results()))
 
     def starting(self, is_bad: Callable[[np.ndarray], np.ndarray]) -> Suspect | None:
         """The first step that makes bad values out of good ones."""
@@ -206,14 +204,21 @@ class Suspects:
 
         return next((s for s in self.steps if any_bad(s.outputs) and not any_bad(s.operands)), None)
 
-    def overflowing(self, step: Suspect, order: int) -> Suspect | None:
-        """What makes an infinity without a zero, before that step or in its backward pass."""
-        recording = Recording(State())
+    def _backward_steps(self, order: int, steps: Iterable[Suspect]) -> Iterator[Suspect]:
+        """What runs in the derivative of each step, up to an error."""
 
-        def record_backward(step: Suspect) -> None:
+        def record(step: Suspect) -> None:
             derivatives = self._derivatives(step, PYNATIVE, order, curved=False)
             with recording.running():
                 derivatives.claim(PYNATIVE, order)
+
+        for step in steps:
+            recording = Recording(State())
+            next(self._failing(record, [step]), None)
+            yield from recording.steps
+
+    def overflowing(self, step: Suspect, order: int) -> Suspect | None:
+        """What makes an infinity without a zero, before that step or in its backward pass."""
 
         def overflows(step: Suspect) -> bool:
             given = [to_array(x.tensor) for x in step.operands]
@@ -223,8 +228,7 @@ class Suspects:
                 return False
             return not any(x.shape == is_inf.shape and not x[is_inf].all() for x in given)
 
-        next(self._failing(record_backward, [step]), None)
-        return next(filter(overflows, [*self.steps, *recording.steps]), None)
+        return next(filter(overflows, [*self.steps, *self._backward_steps(order, [step])]), None)
 
     def cured_by_position(self, order: int) -> Suspect | None:
         """A Cell with a bprop whose gradient compiles only if it is given no keyword."""
@@ -259,9 +263,8 @@ class Suspects:
             found[step] = sorted(numbers.pop(key) for key in cut & numbers.keys())
             return bool(found[step])
 
-        steps = self.recording.leading_to_results() if numbers else []
-        candidates = (step for step in reversed(steps) if step.has_gradient)
-        return {step: found[step] for step in self._failing(cuts, candidates)}
+        steps = self.recording.with_gradients_to_results() if numbers else []
+        return {step: found[step] for step in self._failing(cuts, reversed(steps))}
 
     def doing_nothing_in_place(self) -> list[Suspect]:
         """On a CPU, PyNative mode silently skips some in-place methods."""
@@ -290,16 +293,6 @@ class Suspects:
 
     def kernel_without_bprop(self, order: int) -> places.Place:
         """Where an ops.Custom with no bprop is launched, in the derivative before this order."""
-        recording = Recording(State())
-
-        def launches_one(step: Suspect) -> bool:
-            derivatives = self._derivatives(step, PYNATIVE, order - 1, curved=False)
-            with recording.running():
-                derivatives.claim(PYNATIVE, order - 1)
-            return any(map(is_bare_kernel, recording.steps))
-
-        def is_bare_kernel(step: Suspect) -> bool:
-            return isinstance(step.call.callee, ops.Custom) and step.call.callee.bprop is None
-
-        next(self._failing(launches_one, self._one_of_each_kind()), None)
-        return next((s.place for s in recording.steps if is_bare_kernel(s)), places.NOWHERE)
+        steps = self._backward_steps(order - 1, self._one_of_each_kind())
+        kernels = (step for step in steps if isinstance(step.call.callee, ops.Custom))
+        return next((s.place for s in kernels if s.call.callee.bprop is None), places.NOWHERE)

@@ -16,13 +16,12 @@ from mindspore import Parameter, Tensor, nn
 from .. import places
 from ..compat import autograd, observing, source
 from ..compat.eager import synchronize
-from ..compat.observer import observed_by
-from ..compat.observing import OperatorCall
+from ..compat.observer import OperatorCall, observed_by
 from ..compat.patches import Patches
 from ..dispatch.assembly import Intercepted, interceptor
 from ..spec import CONTINUOUS, FLOATS, Function
 from ..trace import in_place
-from ..trace.steps import Step, Trace, Value, users_place
+from ..trace.steps import Step, Trace, Value, leading_to, users_place
 from ..trace.writer import CallWriter
 from ..trees import leaves, tree_map
 from .state import State, copy_of
@@ -158,21 +157,12 @@ class Recording(Trace):
         is_python = call.callee is None and observing.is_mindspores_python(call.run)
         return run() if is_python else self._step(call, run)
 
-    def with_rule(
-        self,
-        name: str,
-        run: Function,
-        operands: tuple,
-        rule: Function,
-        call: OperatorCall | None = None,
-    ) -> Any:
-        return self._step(call, run) if call else run()
+    def with_rule(self, call: OperatorCall, run: Function, rule: Function) -> Any:
+        return self._step(call, run) if call.run else run()
 
     def _our_operator(self, op: Intercepted, run: Function, *arguments: Any) -> Any:
-        call, once = (
-            OperatorCall(op.name, None, run, arguments, {}),
-            functools.partial(run, *arguments),
-        )
+        call = OperatorCall(op.name, None, run, arguments, {})
+        once = functools.partial(run, *arguments)
         return self._step(call, once, has_gradient=op.has_gradient, is_ours=True)
 
     def _cell_call(self, original: Function, cell: nn.Cell, /, *a: Any, **k: Any) -> Any:
@@ -225,11 +215,7 @@ class Recording(Trace):
         with self.running():
             self.results = list(map(self.value_of, leaves(function(*inputs), Tensor)))
 
-    def leading_to_results(self) -> list[Suspect]:
-        """The steps from which floats flow to the function's result."""
-        reached, steps = set(self.results), []
-        for step in reversed(self.steps):
-            if any(x in reached and x.sources for x in step.outputs):
-                steps.append(step)
-                reached.update(step.operands)
-        return steps[::-1]
+    def with_gradients_to_results(self) -> list[Suspect]:
+        """The steps that have a gradient, and from which floats flow to the function's result."""
+        steps = leading_to(self.results, self.steps, lambda x: x.sources)
+        return [step for step in steps if step.has_gradient]

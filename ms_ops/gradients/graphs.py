@@ -15,8 +15,8 @@ import numpy as np
 from mindspore import Tensor
 
 from .. import replacements
-from ..compat import autograd, context, observing, rules, source, tensors
-from ..compat.observer import observed_by, observer
+from ..compat import autograd, context, rules, source, tensors
+from ..compat.observer import OperatorCall, observed_by, observer
 from ..spec import CONTINUOUS, HALVES, UNKNOWN, Function, Spec, is_dynamic
 
 # At how many shapes a dynamic graph must agree with the static one.
@@ -236,6 +236,4 @@ class Graph:
         tape = observer()
         if tape is None:
             return self._run_recorded(*given)
-        return tape.operator(
-            observing.OperatorCall("gradient", self, self._run_recorded, given, {})
-        )
+        return tape.operator(OperatorCall("gradient", self, self._run_recorded, given, {}))

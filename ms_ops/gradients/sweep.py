@@ -14,7 +14,7 @@ from mindspore import Tensor, ops
 
 from ..compat import autograd, eager, rules, tensors
 from ..spec import CONTINUOUS
-from ..trace.steps import Step, Value
+from ..trace.steps import Step, Value, leading_to
 from ..trees import paired, tree_map
 from . import loops
 from .families import graph_of
@@ -40,16 +40,6 @@ def _varying(steps: Sequence[Step], variables: Sequence[Value]) -> set[Value]:
             if has_gradient and autograd.is_tracked(value.tensor):
                 varying.add(value)
     return varying
-
-
-def _needed(steps: Sequence[Step], results: Sequence[Value], varying: set[Value]) -> list[Step]:
-    """The steps that lie between the variables and the results."""
-    reached, needed = set(results), []
-    for step in reversed(steps):
-        if any(value in reached and value in varying for value in step.outputs):
-            needed.append(step)
-            reached.update(step.operands)
-    return needed[::-1]
 
 
 def _require_seen(
@@ -160,7 +150,7 @@ def replay(steps: Sequence[Step], results: Sequence[Value]) -> None:
     made = {value for step in steps for value in step.outputs}
     sources = (value for step in steps for value in step.operands if value not in made)
     varying = _varying(steps, [value for value in sources if autograd.is_tracked(value.tensor)])
-    needed = _needed(steps, results, varying)
+    needed = leading_to(results, steps, varying.__contains__)
     used = varying & {*results, *(value for step in needed for value in step.operands)}
     for run in _runs(needed, varying):
         if run[0].rule:
@@ -235,13 +225,12 @@ def gradients(
     """
     results = [value for value, _ in seeds]
     varying = _varying(steps, variables)
-    _require_seen(
-        _needed(steps, results, {x for s in steps for x in s.outputs}), results, variables, since
-    )
+    _require_seen(leading_to(results, steps, bool), results, variables, since)
     sweep = _Sweep(varying)
     for value, cotangent in seeds:
         sweep.add(value, cotangent)
-    for run in reversed(list(_runs(_needed(steps, results, varying), varying))):
+    needed = leading_to(results, steps, varying.__contains__)
+    for run in reversed(list(_runs(needed, varying))):
         if not run[0].rule:
             sweep.by_graph(run)
         elif any(value in sweep.cotangents for value in run[0].outputs):

@@ -11,7 +11,7 @@ import numpy as np
 from mindspore import Tensor, ops
 
 from ..compat import context, observing, source, tensors
-from ..compat.observing import OperatorCall
+from ..compat.observer import OperatorCall
 from ..compat.private import kernels
 from ..compat.rules import are_static
 from ..spec import FLOATS, INDICES, Function

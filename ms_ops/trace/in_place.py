@@ -10,7 +10,7 @@ import numpy as np
 from mindspore import Tensor, ops
 
 from ..compat import context, writes
-from ..compat.observing import OperatorCall
+from ..compat.observer import OperatorCall
 from ..compat.private import kernels
 from ..places import Place
 from ..trees import leaves

@@ -5,14 +5,14 @@ from __future__ import annotations
 import functools
 import re
 import sys
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from mindspore import Tensor
 
 from .. import places
-from ..compat.observing import OperatorCall
+from ..compat.observer import OperatorCall
 from ..spec import Function, Spec
 from ..trees import leaves, tree_map
 from . import vmap_loop
@@ -78,6 +78,16 @@ class Step:
     @functools.cached_property
     def outputs(self) -> list[Any]:
         return leaves(self.result, Value)
+
+
+def leading_to(results: Iterable[Value], steps: Sequence[Any], counts: Function) -> list[Any]:
+    """The steps from which the results come, through Values for which ``counts`` holds."""
+    reached, found = set(results), []
+    for step in reversed(steps):
+        if any(value in reached and counts(value) for value in step.outputs):
+            found.append(step)
+            reached.update(step.operands)
+    return found[::-1]
 
 
 def users_place() -> places.Place:

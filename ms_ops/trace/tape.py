@@ -12,8 +12,7 @@ from mindspore import Parameter, Tensor, ops
 
 from .. import places
 from ..compat import autograd, eager, rules, tensors
-from ..compat.observer import observed_by
-from ..compat.observing import OperatorCall
+from ..compat.observer import OperatorCall, observed_by
 from ..spec import CONTINUOUS, Function
 from ..trees import leaves, tree_map
 from . import in_place
@@ -82,7 +81,7 @@ class Tape(Trace):
     def _follow(self, source: Value, tensor: Tensor, rule: Function = _unchanged) -> Value:
         """Binds a tensor that hands its gradient on to ``source``, whatever the two hold."""
         value = self._bind(tensor)
-        call = OperatorCall("alias", None, tensors.unchanged, (source,), {})
+        call = OperatorCall("alias", None, None, (source,), {})
         self.steps.append(Step(call, places.NOWHERE, value, rule))
         return value
 
@@ -97,7 +96,8 @@ class Tape(Trace):
     def variable(self, tensor: Tensor) -> Tensor:
         """A tracked copy, which is told from every other use of ``tensor``."""
         if autograd.is_tracked(tensor):
-            return self.with_rule("copy", lambda: self._copied(tensor), (tensor,), _unchanged)
+            call = OperatorCall("copy", None, None, (tensor,), {})
+            return self.with_rule(call, lambda: self._copied(tensor), _unchanged)
         leaf = self._copied(tensor)
         autograd.track(leaf)
         return self._bind(self._copied(leaf)).tensor
@@ -106,26 +106,12 @@ class Tape(Trace):
         with observed_by(None), autograd.recording():
             return _copy(tensor)
 
-    def with_rule(
-        self,
-        name: str,
-        run: Function,
-        operands: tuple,
-        rule: Function,
-        call: OperatorCall | None = None,
-    ) -> Any:
-        given = self._values(operands)
+    def with_rule(self, call: OperatorCall, run: Function, rule: Function) -> Any:
+        given = OperatorCall(call.name, None, None, self._values(call.arguments), {})
         result = run()
         if eager.is_recording():
             made = tree_map(self._bind, result, Tensor)
-            self.steps.append(
-                Step(
-                    OperatorCall(name, None, tensors.unchanged, given, {}),
-                    users_place(),
-                    made,
-                    rule,
-                )
-            )
+            self.steps.append(Step(given, users_place(), made, rule))
         return result
 
     def _cut(self, tree: Any) -> Any:

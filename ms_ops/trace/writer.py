@@ -7,7 +7,7 @@ from typing import Any
 from mindspore import Tensor
 
 from ..compat import source
-from ..compat.observing import OperatorCall
+from ..compat.observer import OperatorCall
 from .steps import Value
 
 
