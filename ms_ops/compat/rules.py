@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import gc
 import itertools
 import weakref
 from typing import Any, Callable
@@ -174,7 +175,10 @@ class _Saved:
     def tensors(self) -> tuple:
         # MindSpore has freed them, or will refuse them in the backward pass too.
         with contextlib.suppress(RuntimeError, ReferenceError):
-            return self.context.saved_tensors
+            saved = self.context.saved_tensors
+            # Once the call's record is gone a result's slot is NULL, and reading it would crash.
+            if len(gc.get_referents(saved)) == len(saved):
+                return saved
         return ()
 
     def keep_copies(self) -> None:

@@ -1,5 +1,7 @@
 """An eager gradient is that of what was computed, whatever changes a tensor afterwards."""
 
+import sys
+
 import mindspore as ms
 import numpy as np
 import pytest
@@ -83,6 +85,20 @@ def test_a_parameter_may_change_before_a_pullback(backend):
     _, pullback = ms_ops.vjp(lambda y: ms_ops.relu_grad_v3(gate, y, backend=backend), ops.ones(2))
     gate.set_data(-gate)
     assert pullback(ops.ones(2))[0].tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_change_after_a_call_has_outlived_its_gradient(change):
+    x, frames, profiler = ops.ones(2), set(), sys.getprofile()
+    # Holds each call's variables, as a debugger or a stored traceback may.
+    sys.setprofile(lambda frame, *_: frames.add(frame))
+    try:
+        gradient = ms.grad(lambda y: y * x_exp_x(x))(ops.ones(2))
+    finally:
+        sys.setprofile(profiler)
+    np.testing.assert_allclose(finish(gradient)[0], np.e, 1e-6)
+    CHANGES[change](x)
+    assert x.tolist() == [-1, -1]
 
 
 def test_nothing_is_kept_after_a_gradient():
