@@ -6,6 +6,7 @@ Pinned by tests/ops/test_mixed_precision.py.
 
 from __future__ import annotations
 
+import math
 import sys
 from typing import Any
 
@@ -43,8 +44,14 @@ def widened(x: Any) -> Any:
 
 @eager.guard_eager_call
 def _is_large(x: Tensor) -> bool:
+    if x.dtype != ms.float32 or not x.size:
+        return False
     with autograd.recording(False), observed_by(None):
-        return x.dtype == ms.float32 and bool(x.size) and ops.abs(x).max().item() > _LARGE
+        largest = ops.abs(x).max().item()
+        # Float16 holds a NaN too, and the inf of a spare neighbour.
+        if not math.isfinite(largest):
+            largest = ops.abs(x).masked_fill(ops.logical_not(ops.isfinite(x)), 0.0).max().item()
+    return largest > _LARGE
 
 
 def _widen_running_cells(result: Any) -> Any:

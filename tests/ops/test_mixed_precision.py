@@ -76,3 +76,19 @@ def test_other_cells_and_later_calls_keep_float16(mode):
     assert model(TONE).dtype == model.dense(ops.ones((1, 8))).dtype == ms.float16
     assert (TONE + 1.0).dtype == ms.float32
     assert Logarithm(by_function)(TONE.half() / 64).dtype == ms.float16
+
+
+@pytest.mark.parametrize(("scale", "dtype"), [(2.0**-12, ms.float16), (1.0, ms.float32)])
+def test_the_inf_of_a_spare_neighbour_is_not_a_large_result(scale, dtype):
+    model = Logarithm(lambda x: ms_ops.knn_point(5, x, -x)[0]).to_float(ms.float16)
+    found = model(FAR * scale)
+    assert np.isinf(found.asnumpy()).sum() == 4
+    assert found.dtype == dtype
+
+
+@pytest.mark.parametrize("row", [0, 1])
+def test_a_nan_does_not_hide_a_large_result(row):
+    z = np.full((2, 2), 1e5, np.float32)
+    z[row] = np.nan
+    found = Logarithm(ms_ops.complex_abs).to_float(ms.float16)(Tensor(z)).asnumpy()
+    assert found[1 - row] == pytest.approx(np.log(2**0.5 * 1e5 + 1), 1e-3)
