@@ -88,17 +88,26 @@ def cut_by_its_size(x):
     return sum([(part**2).sum() * (n + 1) for n, part in enumerate(parts)])
 
 
-def test_an_index_that_holds_a_size_of_the_run(graph_mode):
+def stepped_by_its_size(x):
+    step = 2 * x.shape[0] - 5  # -1 for two rows, and 1 for three
+    y = x * 1
+    y[:, 2::step] = x[:, :3] ** 2
+    parts = y[7::step], y[1:, ::step][:, :1], y[:, 9 : 1 : 2 * step], y[1::step]
+    return sum([(part**2).sum() * (n + 1) for n, part in enumerate(parts)])
+
+
+@pytest.mark.parametrize("function", [cut_by_its_size, stepped_by_its_size])
+def test_an_index_that_holds_a_size_of_the_run(function, graph_mode):
     class Slope(nn.Cell):
         def construct(self, x):
-            return ms_ops.grad(cut_by_its_size)(x)
+            return ms_ops.grad(function)(x)
 
     cell = Slope()
     cell.set_inputs(Tensor(shape=[None, None], dtype=ms.float32))
     for shape in ((2, 4), (3, 5)):
         x = np.random.default_rng(0).uniform(0.5, 1.5, shape)
         steps = np.eye(x.size).reshape(-1, *shape) * 1e-6
-        expected = [(cut_by_its_size(x + d) - cut_by_its_size(x - d)) / 2e-6 for d in steps]
+        expected = [(function(x + d) - function(x - d)) / 2e-6 for d in steps]
         assert_same(cell(Tensor(x, ms.float32)), np.float32(expected).reshape(shape), 1e-4)
 
 

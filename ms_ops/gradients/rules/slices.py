@@ -13,10 +13,11 @@ from ...compat.private import StridedSliceGrad
 from ...compat.tensors import converter, movable, zeros_like
 from ...spec import CONTINUOUS, Function, Spec
 from .indexing import scattered
-from .simple import arange, kernels, reshape, shape_of
+from .simple import arange, gather, kernels, reshape, shape_of
 from .table import ON_CPU, instead_of, planned_bprop
 
-_slice_of_the_run = ops.Primitive("make_slice")
+# In a graph, `slice` takes constants alone.
+_dynamic_slice = ops.Primitive("make_slice")
 
 
 def _has_steps(node: Any) -> bool:
@@ -58,9 +59,9 @@ def _as_tuple(index: Any) -> tuple:
     return index if isinstance(index, tuple) else (index,)
 
 
-def _runs_backwards(item: Any) -> bool:
+def _may_run_backwards(item: Any) -> bool:
     step = item.step if isinstance(item, slice) else None
-    return isinstance(step, int) and ops.isconstant(step) and step < 0
+    return isinstance(step, int) and (not ops.isconstant(step) or step < 0)
 
 
 @ops.constexpr(check=False)
@@ -74,15 +75,28 @@ def _axes_taken(item: Any) -> int:
     return 0 if item is None or _is_ellipsis(item) or isinstance(item, bool) else 1
 
 
-def _mirrored(item: slice) -> slice:
-    start = None if item.start is None else -1 - item.start
-    stop = None if item.stop is None else -1 - item.stop
-    make = slice if ops.isconstant(start) and ops.isconstant(stop) else _slice_of_the_run
-    return make(start, stop, -item.step)
+def _mirrored(item: slice, turns: int) -> slice:
+    """The same elements of an axis that is flipped if ``turns`` is 1, and as it was if 0."""
+    sign = 1 - 2 * turns
+    start = None if item.start is None else sign * item.start - turns
+    stop = None if item.stop is None else sign * item.stop - turns
+    is_constant = ops.isconstant(start) and ops.isconstant(stop) and ops.isconstant(turns)
+    return (slice if is_constant else _dynamic_slice)(start, stop, sign * item.step)
+
+
+def _flipped(x: Tensor, axes: tuple) -> Tensor:
+    for axis, turns in axes:
+        if ops.isconstant(turns):
+            x = ops.flip(x, (axis,))
+        else:
+            # A graph with a branch has no second derivative.
+            size = shape_of(x)[axis]
+            x = gather(x, arange(0, size, 1) * (1 - 2 * turns) + turns * (size - 1), axis)
+    return x
 
 
 def _in_the_mirror(x: Tensor, index: Any) -> tuple:
-    """The axes to flip, and the index for that image of ``x``, where every step is positive."""
+    """The axes for ``_flipped``, and the index for that image, where every step is positive."""
     # A graph cannot compile any or sum over an index that holds a size of the run.
     items, rest = _as_tuple(index), x.ndim
     for item in items:
@@ -91,8 +105,9 @@ def _in_the_mirror(x: Tensor, index: Any) -> tuple:
     forwards: tuple = ()
     axis = 0
     for item in items:
-        if _runs_backwards(item):
-            axes, item = axes + (axis,), _mirrored(item)
+        if _may_run_backwards(item):
+            turns = int(item.step < 0)
+            axes, item = axes + ((axis, turns),), _mirrored(item, turns)
         forwards = forwards + (item,)
         axis = axis + (rest if _is_ellipsis(item) else _axes_taken(item))
     return axes, forwards if axes else index
@@ -106,7 +121,7 @@ def read(stock: Function, x: Tensor, index: Any) -> Tensor:
         return stock(x, index)
     with observed_by(None):
         axes, index = _in_the_mirror(x, index)
-        x = ops.flip(x, axes) if axes else x
+        x = _flipped(x, axes)
         result = stock(x, index)
         if not (rules.needs_gradient(x) and x.dtype in CONTINUOUS and result.size):
             return result
@@ -120,14 +135,14 @@ def read(stock: Function, x: Tensor, index: Any) -> Tensor:
 def read_tuple(stock: Function, data: Tensor, tuple_index: Any) -> Tensor:
     """With a cut on one axis and a reversal on another, the slice itself is not reversed."""
     axes, forwards = _in_the_mirror(data, tuple_index)
-    return stock(ops.flip(data, axes) if axes else data, forwards)
+    return stock(_flipped(data, axes), forwards)
 
 
 @instead_of("indexing.tensor_index_by_slice")
 def read_slice(stock: Function, data: Tensor, slice_index: Any) -> Tensor:
     """With a negative step that starts past the end, it reads outside the tensor."""
     axes, forwards = _in_the_mirror(data, slice_index)
-    return stock(ops.flip(data, axes), forwards[0]) if axes else stock(data, forwards)
+    return stock(_flipped(data, axes), forwards[0]) if axes else stock(data, forwards)
 
 
 @instead_of("indexing._tensor_setitem_origin", "indexing.tensor_setitem_by_slice")
@@ -136,9 +151,8 @@ def assign(stock: Function, x: Tensor, index: Any, value: Any) -> Any:
     axes, forwards = _in_the_mirror(x, index)
     if not axes:
         return stock(x, index, value)
-    mirror = ops.flip(x, axes)
-    mirror[forwards] = value
-    return ops.flip(mirror, axes)
+    forwards = forwards if isinstance(index, tuple) else forwards[0]
+    return _flipped(stock(_flipped(x, axes), forwards, value), axes)
 
 
 @instead_of("indexing.tensor_setitem_by_tuple_with_tensor")
