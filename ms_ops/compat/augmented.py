@@ -34,5 +34,6 @@ def _out_of_place(symbol: str) -> Function:
 def declare() -> None:
     for symbol, table in TABLES.items():
         for _, function in table:
+            # Only the overloads that call an in-place primitive need a substitute.
             if any(name.startswith("Inplace") for name in function.__code__.co_names):
                 substitutes.declare(function, _out_of_place(symbol))

@@ -174,7 +174,7 @@ def _request(operation: Any, weights: Any, positions: Any) -> GradientRequest:
 
 class _Thread(threading.local):
     exits: contextlib.ExitStack | None = None  # of the outermost gradient of ours, while it runs
-    kept: Any = None
+    entered: Patches | None = None  # those that stay until it ends
     gradients_begun = 0
 
 
@@ -202,14 +202,14 @@ def under_our_gradient() -> Iterator[None]:
         with contextlib.ExitStack() as _thread.exits:
             yield
     finally:
-        _thread.exits = _thread.kept = None
+        _thread.exits = _thread.entered = None
 
 
 def keep_until_the_end(patches: Patches) -> None:
     """Enters them once for the outermost gradient of ours. Wrapping the operators takes 3 ms."""
-    if _thread.exits and _thread.kept is not patches:
+    if _thread.exits and _thread.entered is not patches:
         _thread.exits.enter_context(patches)
-        _thread.kept = patches
+        _thread.entered = patches
 
 
 class InnerGradients(threading.local):

@@ -18,16 +18,17 @@ from mindspore import Tensor
 
 from .private import Missing, eager_executor, find
 
-_INSIDE, _FEATURE = "mindspore.ops.primitive:_pynative_executor._executor", "calls in PyNative mode"
-_set_precision = find(f"{_INSIDE}.set_mixed_precision_type", _FEATURE)
-_set_dynamic = find(f"{_INSIDE}.set_cell_use_dynamic_shape_process", _FEATURE)
+_FEATURE = "calls in PyNative mode"
+_CPP_EXECUTOR = "mindspore.ops.primitive:_pynative_executor._executor"
+_set_precision = find(f"{_CPP_EXECUTOR}.set_mixed_precision_type", _FEATURE)
+_set_dynamic = find(f"{_CPP_EXECUTOR}.set_cell_use_dynamic_shape_process", _FEATURE)
 _AS_GIVEN = find("mindspore._c_expression:MixedPrecisionType.NOTSET", _FEATURE)
 if isinstance(_AS_GIVEN, Missing):
     # MindSpore would refuse the stand-in with an error that does not name it.
     _set_precision = _AS_GIVEN
 
 # Whether operators are being recorded for a gradient.
-is_recording: Callable[[], bool] = find(f"{_INSIDE}.requires_grad", "eager gradients")
+is_recording: Callable[[], bool] = find(f"{_CPP_EXECUTOR}.requires_grad", "eager gradients")
 # Waits for every queued operator, and raises the error of one that failed.
 synchronize: Callable[[], None] = eager_executor.sync
 # The same for the operators of a CPU, but an error leaves the gradient in progress as it is.

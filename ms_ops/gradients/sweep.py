@@ -225,7 +225,7 @@ def gradients(
     """
     results = [value for value, _ in seeds]
     varying = _varying(steps, variables)
-    _require_seen(leading_to(results, steps, bool), results, variables, since)
+    _require_seen(leading_to(results, steps, lambda _: True), results, variables, since)
     sweep = _Sweep(varying)
     for value, cotangent in seeds:
         sweep.add(value, cotangent)
